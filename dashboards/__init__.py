@@ -1,0 +1,1 @@
+"""Views of stored results: tables, statistics, figures, reports and the MLflow mirror."""

@@ -1,0 +1,1 @@
+"""Sweep files: their schema, their expansion into trials, and the presets."""

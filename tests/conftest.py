@@ -1,0 +1,23 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("CAPSWEEP_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("CAPSWEEP_TEST_DATA does not name a folder of real data")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CAPSWEEP_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield

@@ -1,0 +1,1 @@
+"""Everything that one trial needs. Never imports Ray, Optuna or MLflow."""

@@ -1,0 +1,1 @@
+"""Reading captions, splits, photographs and region features."""

@@ -1,0 +1,1 @@
+"""The captioners, behind one protocol."""

@@ -1,0 +1,1 @@
+"""Parses, tag sets and concept pairs."""
