@@ -1,10 +1,108 @@
-"""The one caption tokeniser, for training and for scoring."""
+"""The one caption tokeniser, for training and for scoring.
+
+It follows Stanford's PTB tokeniser as pycocoevalcap runs it: lower case, clitics split off, punctuation
+dropped. Words of any script are kept whole, with their accents and vowel signs.
+"""
 
 import re
+import sys
+import unicodedata
+from functools import cache, lru_cache
 
-_WORD = re.compile(r"\w+(?=n't)|n't|'(?:s|re|ve|ll|d|m)\b|\w+(?:[-/]\w+)*")
+_BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
+_BRACKET_CODES = frozenset(_BRACKETS.values())
+_TYPOGRAPHY = str.maketrans(
+    {"\u2019": "'", "\u2018": "`", "\u2010": "-", "\u2011": "-", "\u00ad": "", "£": "#", "€": "$"}
+    | {"¼": " 1/4 ", "½": " 1/2 ", "¾": " 3/4 "}
+)
+_ENTITIES = {"&amp;": "&", "&quot;": '"', "&apos;": "'"}
+_FUSED = {
+    "cannot": ("can", "not"),
+    "gonna": ("gon", "na"),
+    "wanna": ("wan", "na"),
+    "gotta": ("got", "ta"),
+    "lemme": ("lem", "me"),
+    "gimme": ("gim", "me"),
+}
+_ABBREVIATIONS = "mrs|mr|ms|drs|dr|prof|st|ste|mt|ft|jr|sr|ave|blvd|rd|inc|co|corp|ltd|bros|dept|etc|vs|penn"
+_SYMBOLS = frozenset("#%&*/@\\_")  # Unicode files these under punctuation; the Treebank keeps them
+_INITIAL = re.compile(r"[a-z]\.")
 
 
 def tokenize(caption: str) -> list[str]:
-    """Lower-case words without punctuation, clitics split off."""
-    return _WORD.findall(caption.lower())
+    """Lower-case words without punctuation, clitics split off. Tokenising them again changes nothing."""
+    tokens = _tokens(caption)
+    return _close([token for token in tokens if token not in _BRACKET_CODES and token[0] not in "?!"])
+
+
+def tokenize_for_scoring(caption: str) -> list[str]:
+    """`tokenize`, plus the brackets (as `-lrb-`) and runs such as `?!` that pycocoevalcap lets through.
+
+    Published scores count them as words. A captioner should not learn them.
+    """
+    return _close(_tokens(caption))
+
+
+def _tokens(caption: str) -> list[str]:
+    text = caption.lower()
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text.translate(_TYPOGRAPHY))
+    tokens: list[str] = []
+    for chunk in text.split():
+        if chunk.isalpha() and chunk not in _FUSED:
+            tokens.append(chunk)
+        else:
+            tokens += _split(chunk)
+    return tokens
+
+
+def _close(tokens: list[str]) -> list[str]:
+    """The stop in a final `b.` ends the sentence; anywhere else it marks an initial."""
+    if tokens and _INITIAL.fullmatch(tokens[-1]):
+        tokens[-1] = tokens[-1][0]
+    return tokens
+
+
+@lru_cache(maxsize=1 << 16)
+def _split(chunk: str) -> tuple[str, ...]:
+    for entity, character in _ENTITIES.items():
+        chunk = chunk.replace(entity, character)
+    tokens: list[str] = []
+    for match in _pattern(chunk.isascii()).finditer(chunk):
+        token = match[0]
+        if match["other"]:
+            if token in _BRACKETS or _is_symbol(token):
+                tokens.append(_BRACKETS.get(token, token))
+        elif token == chunk:
+            tokens += _FUSED.get(token, (token,))
+        else:
+            tokens += _split(token)  # a piece must read the same alone, or a second pass would change it
+    return tuple(tokens)
+
+
+def _is_symbol(character: str) -> bool:
+    is_sign = unicodedata.category(character).startswith("S") and character != "`"
+    return character in _SYMBOLS or (is_sign and ord(character) < 0xFFFD)  # PTB drops emoji
+
+
+@cache
+def _pattern(is_ascii: bool) -> re.Pattern[str]:
+    # `\w` leaves out combining marks and joiners, which would cut Hindi, Thai and Persian words apart.
+    every = () if is_ascii else map(chr, range(sys.maxunicode + 1))
+    marks = "".join(character for character in every if unicodedata.category(character).startswith("M"))
+    inner = rf"(?:[^\W_]|[{marks}\u200c\u200d])"
+    run = rf"[^\W_]{inner}*"
+    name = rf"[^\W\d_]{inner}*"
+    end = rf"(?!{inner})"
+    alternatives = (
+        r"</?[a-z]+>|-[lr][rsc]b-|[?!]{2,}",
+        rf"[a-z]+(?=n't{end})|n't{end}|'(?:s|re|ve|ll|d|m|em|n|[2-9]0s){end}(?:(?<=n)')?",
+        rf"(?:[a-z]\.)+{end}|(?:{_ABBREVIATIONS})\.{end}",
+        rf"[dlno]'(?!(?:re|ve|ll){end})[^\W\d_]{inner}+(?:-{run})*",  # o'clock, d'oeuvres
+        rf"[a-z]*[aeiouy]'(?!em{end})[aeiou][a-z]*{end}",  # ma'am
+        rf"{name}(?:\.{name})+(?:-{run})*|[a-z]{{1,2}}&[a-z]{{1,2}}{end}|[@#][a-z]+{end}",  # site.com, at&t
+        rf"\d+(?:[.,]\d+)+(?:-{run})+|(?<![\w.-])[-+]?(?:\d*(?:[.,:]\d+)+|(?<=[-+])\d+)|\d+(?:[.,:]\d+)+",
+        rf"{run}(?:[-/_]{run})*",
+        r"(?P<other>.)",
+    )
+    return re.compile("|".join(alternatives))
