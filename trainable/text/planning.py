@@ -1,0 +1,146 @@
+"""The four ways of putting a syntactic plan into a training sequence (Bugliarello and Elliott, 2021).
+
+    standard     <start> w w w <end>
+    interleave   <start> t w t w t w <end>
+    sequential   <plan> t t t <start> w w w <end>
+    multitask    <start> w w w <end>   and, as another example,   <plan> t t t <end>
+
+A word has one tag, however many pieces `w` stands for.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+from trainable.text.vocabulary import END, PAD, PLAN_OPENER, START, UNKNOWN, Vocabulary
+
+# Over one letter a token: W begins a word, w continues one, T is a tag and S is <start>.
+_WELL_FORMED = {
+    "standard": re.compile("(Ww*)*"),
+    "multitask": re.compile("(Ww*)*"),
+    "interleave": re.compile("(TWw*)*"),
+    "sequential": re.compile("T*S(Ww*)*"),
+}
+
+
+@dataclass(frozen=True)
+class Caption:
+    """A generated sequence, read back."""
+
+    words: tuple[str, ...]
+    plan: tuple[str, ...]
+    truncated: bool
+    malformed: bool
+
+    @property
+    def text(self) -> str:
+        return " ".join(self.words)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Writes captions as token sequences and reads them back."""
+
+    planning: str
+    vocabulary: Vocabulary
+    max_words: int
+    max_pieces: int  # of a caption of `max_words` words
+
+    @classmethod
+    def fit(
+        cls,
+        planning: str,
+        vocabulary: Vocabulary,
+        captions: Sequence[Sequence[str]],
+        plans: Iterable[Sequence[str]],
+        max_words: int,
+    ) -> "Layout":
+        """Add the training plans' tags to `vocabulary`, and find the token limit."""
+        tags = sorted(set(chain.from_iterable(plans)))
+        if planning in ("sequential", "multitask"):
+            tags.append(PLAN_OPENER)
+        sizes = {word: len(ids) for word, ids in vocabulary.segment(chain.from_iterable(captions)).items()}
+        longest = max(sum(map(sizes.__getitem__, words[:max_words])) for words in captions)
+        return cls(planning, replace(vocabulary, tags=tuple(tags)), max_words, max(longest, max_words))
+
+    @property
+    def opening(self) -> int:
+        """The token that decoding starts from."""
+        return self.vocabulary.tag_ids[PLAN_OPENER] if self.planning == "sequential" else START
+
+    @property
+    def generates_plan(self) -> bool:
+        return self.planning in ("sequential", "interleave")
+
+    @property
+    def max_steps(self) -> int:
+        """Generated tokens in the longest allowed caption, its end included."""
+        return self.max_pieces + self.max_words * self.generates_plan + (self.planning == "sequential") + 1
+
+    @property
+    def banned(self) -> list[int]:
+        """Ids that are never generated."""
+        opener = [self.vocabulary.tag_ids[PLAN_OPENER]] if PLAN_OPENER in self.vocabulary.tags else []
+        return [PAD, UNKNOWN, *opener, *([] if self.planning == "sequential" else [START])]
+
+    def write(
+        self, captions: Sequence[Sequence[str]], plans: Sequence[Sequence[str]] | None
+    ) -> list[list[list[int]]]:
+        """Each caption's training sequences. The first is the one that holds its words."""
+        pieces = self.vocabulary.segment(chain.from_iterable(captions))
+        return [
+            self._sequences([pieces[word] for word in words], plans[index] if plans else ())
+            for index, words in enumerate(captions)
+        ]
+
+    def _sequences(self, words: list[list[int]], plan: Sequence[str]) -> list[list[int]]:
+        sentence = [START, *chain.from_iterable(words), END]
+        if self.planning == "standard":
+            return [sentence]
+        ids = self.vocabulary.tag_ids
+        tags = [
+            UNKNOWN if word[0] == UNKNOWN else ids.get(tag, UNKNOWN)
+            for word, tag in zip(words, plan, strict=True)
+        ]
+        if self.planning == "interleave":
+            tagged = ([tag, *word] for tag, word in zip(tags, words, strict=True))
+            return [[START, *chain.from_iterable(tagged), END]]
+        if self.planning == "sequential":
+            return [[ids[PLAN_OPENER], *tags, *sentence]]
+        return [sentence, [ids[PLAN_OPENER], *tags, END]]
+
+    def read(self, generated: Sequence[int]) -> Caption:
+        """Strip the tags and join the pieces of the tokens that followed the opening one."""
+        finished = END in generated
+        body = generated[: generated.index(END)] if finished else generated
+        vocabulary = self.vocabulary
+        words = "".join(map(vocabulary.surfaces.__getitem__, body)).split()
+        first_tag = vocabulary.first_tag
+        plan = [vocabulary.tags[token - first_tag] for token in body if token >= first_tag]
+        shape = "".join(map(self._kinds.__getitem__, body))
+        well_formed = _WELL_FORMED[self.planning].fullmatch(shape) and (
+            not self.generates_plan or len(plan) == len(words)
+        )
+        return Caption(
+            words=tuple(words[: self.max_words]),
+            plan=tuple(plan[: self.max_words]),
+            truncated=not finished or len(words) > self.max_words,
+            malformed=finished and not well_formed,  # a cut sequence is counted once, as truncated
+        )
+
+    @cached_property
+    def _kinds(self) -> list[str]:
+        kinds = ["T" if not text else "W" if text[0] == " " else "w" for text in self.vocabulary.surfaces]
+        kinds[PAD], kinds[START] = "", "S"
+        return kinds
+
+    def to_json(self) -> dict[str, Any]:
+        limits = {"max_words": self.max_words, "max_pieces": self.max_pieces}
+        return {"planning": self.planning, "vocabulary": self.vocabulary.to_json(), **limits}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Layout":
+        return cls(**stored | {"vocabulary": Vocabulary.from_json(stored["vocabulary"])})
