@@ -1,0 +1,104 @@
+"""The TSV files of Anderson et al. (2018): id, width, height, regions, then boxes and features in base64."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainable.corpus.boxes import relative_boxes
+from trainable.corpus.captions import CaptionedImage, images_by_name
+from trainable.corpus.image_ids import image_id
+from trainable.corpus.regions import (
+    IMPORT_LABEL,
+    MAX_FEATURE_WIDTH,
+    MAX_REGIONS,
+    ImageRegions,
+    check_shape,
+    missing_error,
+)
+from trainable.errors import InputError
+from trainable.progress import Progress
+
+_COLUMNS = "image_id, image_w, image_h, num_boxes, boxes and features"
+_BUFFER_BYTES = 1 << 22
+_MAX_LINE_BYTES = MAX_REGIONS * MAX_FEATURE_WIDTH * 6  # base64 spends 5.3 bytes on a float
+
+
+class BottomUpTsv:
+    def __init__(self, location: Path, shards: Sequence[Path]) -> None:
+        self._location, self._shards = location, list(shards)
+
+    def files(self, images: Sequence[CaptionedImage]) -> list[Path]:
+        return list(self._shards)
+
+    def has_boxes(self) -> bool:
+        return True
+
+    def read(self, images: Sequence[CaptionedImage], progress: Progress) -> Iterator[ImageRegions]:
+        yield from progress.track(self._regions(images), IMPORT_LABEL, len(images))
+
+    def _regions(self, images: Sequence[CaptionedImage]) -> Iterator[ImageRegions]:
+        wanted = images_by_name(images)
+        seen: dict[str, tuple[str, Path, int]] = {}
+        for shard in self._shards:
+            for number, offset, line in _lines(shard):
+                origin = f"{shard}, line {number}"
+                name_end = line.find(b"\t")
+                if name_end < 0:
+                    raise InputError(f"{origin} has no tabs. Give a TSV with the columns {_COLUMNS}.")
+                image = wanted.get(image_id(line[:name_end].decode("utf-8-sig", "replace").strip('"')))
+                if image is None:
+                    continue
+                if image.id not in seen:
+                    seen[image.id] = origin, shard, offset
+                    yield _parse(image.id, origin, line)
+                    continue
+                first_origin, first_shard, first_offset = seen[image.id]
+                with first_shard.open("rb") as file:
+                    file.seek(first_offset)
+                    if file.readline().partition(b"\t")[2].rstrip() != line[name_end + 1 :].rstrip():
+                        raise InputError(
+                            f"Image {image.id} has different features in {first_origin} and in {origin}. "
+                            "Keep one of them."
+                        )
+        if missing := [image.id for image in images if image.id not in seen]:
+            raise missing_error(self._location, "features", missing, len(images))
+
+
+def _lines(shard: Path) -> Iterator[tuple[int, int, bytes]]:
+    """The number, offset and bytes of each line that is not blank."""
+    try:
+        with shard.open("rb", buffering=_BUFFER_BYTES) as file:
+            offset = 0
+            for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), b""), 1):
+                if not line.isspace():
+                    yield number, offset, line
+                offset += len(line)
+    except OSError as error:
+        raise InputError(f"{shard}: {error.strerror}. Give the path of a file that can be read.") from error
+
+
+def _parse(name: str, origin: str, line: bytes) -> ImageRegions:
+    place = f"{origin} (image {name})"
+    try:
+        _, width, height, count, encoded_boxes, encoded_features = line.split(b"\t", 5)
+        size, regions = (float(width), float(height)), int(count)
+        if regions < 1:
+            check_shape(place, (regions, 0))
+        boxes = _floats(encoded_boxes).reshape(regions, 4)
+        features = _floats(encoded_features).reshape(regions, -1)
+    except ValueError as error:
+        raise InputError(
+            f"{place} does not hold {_COLUMNS}, the last two as base64 of float32 ({error}). "
+            "If the file was cut short, download it again."
+        ) from error
+    return ImageRegions(name, features, relative_boxes(place, boxes, size if min(size) > 0 else None), origin)
+
+
+def _floats(encoded: bytes) -> NDArray[np.float32]:
+    from base64 import b64decode
+
+    # The extraction script, run under Python 3, writes its base64 as b'...'.
+    encoded = encoded.strip().removeprefix(b"b'").removesuffix(b"'")
+    return np.frombuffer(b64decode(encoded, validate=True), "<f4")

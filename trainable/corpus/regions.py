@@ -1,0 +1,52 @@
+"""What every source of image features provides."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainable.corpus.captions import CaptionedImage
+from trainable.corpus.image_ids import some_of
+from trainable.errors import InputError
+from trainable.progress import Progress
+
+MAX_REGIONS = 1024
+MAX_FEATURE_WIDTH = 16384
+IMPORT_LABEL = "Importing features"
+
+
+@dataclass(frozen=True)
+class ImageRegions:
+    id: str
+    features: NDArray[Any]  # [regions, width]
+    boxes: NDArray[np.float32] | None  # [regions, 4]: x1, y1, x2, y2 as shares of the image's sides
+    origin: str = ""  # the file, and the line if it has lines, for messages
+
+
+class FeatureSource(Protocol):
+    def files(self, images: Sequence[CaptionedImage]) -> list[Path]:
+        """The files whose contents decide the features of `images`. Cheap."""
+
+    def has_boxes(self) -> bool: ...
+
+    def read(self, images: Sequence[CaptionedImage], progress: Progress) -> Iterator[ImageRegions]:
+        """The regions of each of `images`, in any order."""
+
+
+def check_shape(place: str, shape: tuple[int, ...]) -> None:
+    """Refuse features that are not [regions, width] within the limits."""
+    if len(shape) != 2 or not (1 <= shape[0] <= MAX_REGIONS and 1 <= shape[1] <= MAX_FEATURE_WIDTH):
+        raise InputError(
+            f"{place}: the features have shape {list(shape)}. Give [regions, width], with 1 to "
+            f"{MAX_REGIONS:,} regions and a width of 1 to {MAX_FEATURE_WIDTH:,}."
+        )
+
+
+def missing_error(place: Path | str, what: str, names: Sequence[str], total: int) -> InputError:
+    return InputError(
+        f"{place} has no {what} for {len(names):,} of {total:,} images: {some_of(names)}. "
+        "Add them, or leave these images out with data.splits."
+    )

@@ -1,0 +1,158 @@
+"""Decides which images are for training, validation and testing."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trainable.corpus.caption_tables import IMAGE_HEADERS, header_name
+from trainable.corpus.captions import CaptionedImage, images_by_name
+from trainable.corpus.image_ids import file_name, image_id, is_file_name, is_same_file, some_of
+from trainable.corpus.text_files import is_json, parse_json, read_text
+from trainable.errors import InputError
+from trainable.keys import key_of
+
+SPLITS = ("train", "val", "test")
+_DRAWN_SHARE = 0.1
+_MAX_DRAWN_IMAGES = 5000
+# A downloader's name for a second copy, never a photograph's. Flickr8k's token file has captions for one.
+_STRAY_COPY = re.compile(r"\.jpg\.\d+$")
+
+
+@dataclass(frozen=True)
+class Corpus:
+    splits: dict[str, list[CaptionedImage]]
+    skipped_images: int
+    skipped_captions: int
+
+
+def assign_splits(images: Sequence[CaptionedImage], lists: Mapping[str, Sequence[Path]]) -> Corpus:
+    """Lists come first, then the captions file's own splits, then a seeded draw."""
+    split_of = _listed_splits(images, lists)
+    unlisted = [image for image in images if image.id not in split_of and not _STRAY_COPY.search(image.id)]
+    has_own_splits = any(image.split for image in images)
+    for image in unlisted:
+        split = image.split if has_own_splits else "train"
+        if split and not lists.get(split):
+            split_of[image.id] = split
+    if not has_own_splits and not any(lists.values()):
+        _draw_from_training(split_of, ["val", "test"] if len(images) >= 1 / _DRAWN_SHARE else ["val"])
+    elif "val" not in split_of.values():
+        _draw_from_training(split_of, ["val"])
+
+    ordered = sorted(images, key=lambda image: image.id)
+    splits = {split: [image for image in ordered if split_of.get(image.id) == split] for split in SPLITS}
+    if not splits["train"]:
+        raise InputError(
+            f"No image is left for training: of {len(images):,}, {len(splits['val']):,} are for "
+            f"validation and {len(splits['test']):,} for testing. Add images, or change data.splits."
+        )
+    skipped = [image for image in images if image.id not in split_of]
+    return Corpus(splits, len(skipped), sum(len(image.captions) for image in skipped))
+
+
+def read_id_list(path: Path) -> list[str]:
+    """The ids in a text file, a JSON list or a COCO captions file, in order, each once."""
+    return _distinct_ids(_listed_names(path))
+
+
+def read_published_splits(path: Path) -> dict[str, list[str]]:
+    """The train, val and test ids in a dataset_splits file of Bugliarello and Elliott (2021)."""
+    content = parse_json(path, read_text(path))
+    return {split: _distinct_ids(_published_names(path, content, split)) for split in SPLITS}
+
+
+def _draw_from_training(split_of: dict[str, str], splits: Sequence[str]) -> None:
+    # Ranking by a hash makes the draw independent of file order, and nearly so of added images.
+    training = [name for name, split in split_of.items() if split == "train"]
+    training.sort(key=lambda name: key_of("split", name))
+    count = min(max(1, int(len(training) * _DRAWN_SHARE)), _MAX_DRAWN_IMAGES)
+    for split, drawn in zip(splits, (training[:count], training[-count:]), strict=False):
+        split_of.update(dict.fromkeys(drawn, split))
+
+
+def _listed_splits(images: Sequence[CaptionedImage], lists: Mapping[str, Sequence[Path]]) -> dict[str, str]:
+    if unknown := sorted(set(lists) - set(SPLITS)):
+        raise InputError(f"data.splits has no split called {some_of(unknown)}. Use train, val and test.")
+    if not any(lists.values()):
+        return {}
+    by_name = images_by_name(images)
+    by_stem: dict[str, list[CaptionedImage]] = {}
+    for image in images:
+        if image.file:
+            by_stem.setdefault(image_id(image.file), []).append(image)
+
+    def find(name: str) -> CaptionedImage | None:
+        # A file name means the file, even where its stem is another image's id.
+        key = image_id(name)
+        found = by_stem.get(key, []) if is_file_name(name) else []
+        if len(found) > 1:
+            found = [image for image in found if is_same_file(image.file or "", file_name(name))]
+            return found[0] if len(found) == 1 else None
+        return found[0] if found else by_name.get(key)
+
+    split_of: dict[str, str] = {}
+    listed: list[tuple[str, Path, set[str]]] = []
+    for split in SPLITS:
+        for path in lists.get(split, ()):
+            found = {name: find(name) for name in _listed_names(path, split)}
+            if missing := [name for name, image in found.items() if image is None]:
+                raise InputError(
+                    f"{path} lists images that have no captions: {some_of(missing)}. "
+                    "Add their captions to data.captions, or remove them from the list."
+                )
+            ids = {image.id for image in found.values() if image}
+            for other_split, other_path, other_ids in listed:
+                if other_split != split and (shared := ids & other_ids):
+                    raise InputError(
+                        f"The splits {other_split} ({other_path}) and {split} ({path}) overlap in "
+                        f"{some_of(sorted(shared))}. Keep each image in one split."
+                    )
+            listed.append((split, path, ids))
+            split_of.update(dict.fromkeys(ids, split))
+    return split_of
+
+
+def _listed_names(path: Path, split: str | None = None) -> list[str]:
+    text = read_text(path)
+    names = _json_names(path, parse_json(path, text), split) if is_json(text) else _text_names(text)
+    if not names:
+        raise InputError(f"{path} lists no images. Write one id or file name a line, or leave the list out.")
+    return names
+
+
+def _text_names(text: str) -> list[str]:
+    cells = (line.strip().strip(",;").strip('"').strip() for line in text.split("\n"))
+    names = [cell for cell in cells if cell and (not cell.startswith("#") or is_file_name(cell))]
+    return names[1:] if names and header_name(names[0]) in IMAGE_HEADERS else names
+
+
+def _json_names(path: Path, content: Any, split: str | None) -> list[str]:
+    if isinstance(content, dict):
+        if split and "train_images" in content:
+            return _published_names(path, content, split)
+        content = content.get("annotations") or content.get("images")
+    return _checked_names(path, content)
+
+
+def _published_names(path: Path, content: Any, split: str) -> list[str]:
+    key = f"{split}_images"
+    if not isinstance(content, dict) or key not in content:
+        raise InputError(f'{path} has no "{key}". Give one of the published dataset_splits files.')
+    return _checked_names(path, content[key])
+
+
+def _checked_names(path: Path, entries: Any) -> list[str]:
+    if isinstance(entries, list):
+        names = [item.get("image_id", item.get("id")) if isinstance(item, dict) else item for item in entries]
+        if all(type(name) in (str, int, float) for name in names):
+            return [str(name) for name in names]
+    raise InputError(
+        f"{path} is not a list of images. Give a JSON list of ids or file names, a COCO captions file, "
+        "or a text file with one image a line."
+    )
+
+
+def _distinct_ids(names: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(map(image_id, names)))
