@@ -1,0 +1,51 @@
+"""Corpora to fit a supertagger on: a word and its tag on each line, or CoNLL-U with `Ccg=` features."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from trainable.errors import InputError
+from trainable.syntax.annotator import MAX_WORDS
+from trainable.syntax.conllu import Token, numbered_lines, read_conllu
+from trainable.text.tokenizer import tokenize
+
+
+def read_tagged_corpus(path: Path) -> Iterator[list[Token]]:
+    """Sentences as the tagger will meet them in captions: in lower case and without punctuation."""
+    first = next((line for _, line in numbered_lines(path) if line and line[0] != "#"), "")
+    is_conllu = len(first.split()) > 2 and first[0].isdecimal()
+    for tokens in read_conllu(path) if is_conllu else _read_columns(path):
+        words = [token for token in tokens if tokenize(token.form)]
+        if len(words) > MAX_WORDS:
+            raise InputError(
+                f"{path}, line {words[0].line}: this sentence has {len(words):,} words, and the limit is "
+                f"{MAX_WORDS}. Put an empty line between sentences."
+            )
+        for token in words:
+            if token.ccg is None:
+                raise InputError(
+                    f"{path}, line {token.line}: '{token.form}' has no CCG tag. Add Ccg=TAG to FEATS or MISC."
+                )
+        if words:  # Stanza's tagger insists on learning a part of speech too
+            yield [Token(token.form.lower(), upos="X", ccg=token.ccg) for token in words]
+
+
+def _read_columns(path: Path) -> Iterator[list[Token]]:
+    tokens: list[Token] = []
+    for number, line in numbered_lines(path):
+        fields = line.split()
+        if not fields and tokens:
+            yield tokens
+            tokens = []
+        elif not fields or (line[0] == "#" and not line.startswith("#\t")):
+            continue
+        elif len(fields) != 2:
+            raise InputError(
+                f"{path}, line {number}: expected a word and its tag, separated by a tab, but found "
+                f"{line[:60]!r}. Write one word a line, with an empty line between sentences."
+            )
+        elif "|" in fields[1] or "=" in fields[1]:
+            raise InputError(f"{path}, line {number}: a tag cannot hold | or =. Respell {fields[1]!r}.")
+        else:
+            tokens.append(Token(fields[0], ccg=fields[1], line=number))
+    if tokens:
+        yield tokens
