@@ -1,0 +1,33 @@
+"""Rates of captions that went visibly wrong, which the overlap metrics barely punish."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
+from trainable.metrics.metric import TOKENIZER, Metric
+
+# Self-critical training can learn to stop on these. "on", "in" and "by" also end sound captions ("a man with
+# a hat on"), but few: the references' own rate shows the floor.
+_DANGLING = frozenset(
+    {"a", "an", "the", "and", "or", "of", "with", "to", "at", "for", "from", "into", "onto", "in", "on", "by"}
+)
+
+
+class Faults(Metric):
+    name = "faults"
+
+    def settings(self, options: MetricOptions) -> dict[str, object]:
+        return {"tok": TOKENIZER}
+
+    def statistics(
+        self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions
+    ) -> dict[str, NDArray[Any]]:
+        flags = {
+            "Empty": [not words for words in outputs.words],
+            "Truncated": outputs.truncated,  # only a decoder knows this and the next
+            "Malformed": outputs.malformed,
+            "Dangling": [not _DANGLING.isdisjoint(words[-1:]) for words in outputs.words],
+        }
+        return {key: np.array(values, bool) for key, values in flags.items() if values is not None}

@@ -1,0 +1,77 @@
+"""What every metric is given: the images' references, a system's outputs, and the settings."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar, cast
+
+from trainable.metrics.ngrams import ReferenceNgrams
+from trainable.syntax.concept_pairs import ConceptPair
+from trainable.syntax.sources import SyntaxSources
+from trainable.text.tokenizer import tokenize, tokenize_for_scoring
+
+Prepared = TypeVar("Prepared")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The scored images. It keeps what metrics prepare from the references, so reuse it across systems."""
+
+    image_ids: list[str]
+    references: list[list[str]]  # image -> raw text
+    training_captions: list[str] | None = None
+    _prepared: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def prepared(self, key: Hashable, prepare: Callable[[], Prepared]) -> Prepared:
+        """The result of `prepare`, which runs once for each `key`."""
+        if key not in self._prepared:
+            self._prepared[key] = prepare()
+        return cast(Prepared, self._prepared[key])
+
+    @cached_property
+    def words(self) -> list[list[list[str]]]:
+        """Image -> reference -> words, as a captioner or a parser sees them."""
+        return [[tokenize(text) for text in texts] for texts in self.references]
+
+    @cached_property
+    def tokens(self) -> list[list[list[str]]]:
+        """Image -> reference -> tokens, as pycocoevalcap sees them."""
+        return [[tokenize_for_scoring(text) for text in texts] for texts in self.references]
+
+    @cached_property
+    def ngrams(self) -> ReferenceNgrams:
+        return ReferenceNgrams(self.tokens)
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """One system's results, image by image in the evaluation's order."""
+
+    captions: list[list[str]]  # n-best, best first
+    plans: list[list[str]] | None = None  # the tags of each best caption
+    truncated: list[bool] | None = None
+    malformed: list[bool] | None = None
+    text_ranks: list[int] | None = None  # the best rank of the image's captions, from 0
+    image_ranks: list[list[int]] | None = None  # the image's rank for each of its references, from 0
+
+    @cached_property
+    def best(self) -> list[str]:
+        """An image without any caption counts as one with an empty caption."""
+        return [captions[0] if captions else "" for captions in self.captions]
+
+    @cached_property
+    def words(self) -> list[list[str]]:
+        return [tokenize(caption) for caption in self.best]
+
+    @cached_property
+    def tokens(self) -> list[list[str]]:
+        return [tokenize_for_scoring(caption) for caption in self.best]
+
+
+@dataclass(frozen=True)
+class MetricOptions:
+    syntax: SyntaxSources = field(default_factory=SyntaxSources)
+    pairs: tuple[ConceptPair, ...] = ()
+    tags: str | None = None  # the tag set, when the outputs carry plans
+    ranks: bool = False  # whether the outputs carry retrieval ranks
+    bertscore_model: str = "google-bert/bert-base-uncased"  # a hub name or a folder

@@ -1,0 +1,117 @@
+"""METEOR 1.5 (Denkowski and Lavie, 2014). pycocoevalcap's jar aligns; the scores follow from its counts."""
+
+import os
+import select
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainable.errors import InputError
+from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
+from trainable.metrics.java import Jvm, java_version, toolkit_file
+from trainable.metrics.metric import TOKENIZER, Floats, Metric, Statistics, ratio
+
+_JAR = "meteor/meteor-1.5.jar"
+_ARGUMENTS = ("-", "-", "-stdio", "-l", "en", "-norm")
+# The jar's parameters for English, and its weights for exact, stem, synonym and paraphrase matches.
+_ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
+_STAGE_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
+# The jar's counts. Each comes as (candidate, reference); a stage has content words, then function words.
+_LENGTHS, _FUNCTION_WORDS, _STAGES, _CHUNKS, _MATCHED = slice(2), slice(2, 4), slice(4, 20), 20, slice(21, 23)
+_COUNTS = 23
+
+
+class Meteor(Metric):
+    """Its JVM takes seconds to load, so it is started on first use and kept for the life of the process."""
+
+    name = "meteor"
+
+    def __init__(self, patience_seconds: float = 300) -> None:
+        self._patience_seconds = patience_seconds
+        self._jvm: Jvm | None = None
+        self._lock = threading.Lock()
+
+    def settings(self, options: MetricOptions) -> dict[str, object]:
+        if java_version() is None:
+            raise InputError(
+                "METEOR needs Java, and there is no working `java` on PATH. Install one, for example with "
+                "`apt install default-jre-headless` or `conda install -c conda-forge openjdk`."
+            )
+        if not toolkit_file(_JAR).is_file():
+            raise InputError(f"METEOR needs {toolkit_file(_JAR)}. Reinstall pycocoevalcap.")
+        return {"tok": TOKENIZER, "version": "1.5", "language": "en", "norm": "yes"}
+
+    def statistics(
+        self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions
+    ) -> dict[str, NDArray[Any]]:
+        self.settings(options)
+        # The tokeniser leaves no line break and parts every `|`, so no caption can break the protocol.
+        requests = [
+            " ||| ".join(["SCORE", *map(" ".join, references), " ".join(candidate)])
+            for candidate, references in zip(outputs.tokens, evaluation.tokens, strict=True)
+        ]
+        with self._lock:
+            try:
+                counts = self._align(requests)
+            except InputError:  # the JVM may have died while idle, so a new one gets one try
+                counts = self._align(requests)
+        # A caption that equals its reference is not fragmented at all.
+        is_whole = (counts[:, _MATCHED] == counts[:, _LENGTHS]).all(axis=1) & (counts[:, _CHUNKS] == 1)
+        counts[is_whole, _CHUNKS] = 0
+        return {"counts": counts}
+
+    def resample(self, statistics: Statistics, weights: Floats) -> dict[str, Floats]:
+        totals = weights @ statistics["counts"]  # [resamples, 23]
+        stages = totals[:, _STAGES].reshape(-1, len(_STAGE_WEIGHTS), 2, 2)
+        matches = np.einsum("rskc,s,k->rc", stages, _STAGE_WEIGHTS, [_DELTA, 1 - _DELTA])
+        function_words = totals[:, _FUNCTION_WORDS]
+        lengths = _DELTA * (totals[:, _LENGTHS] - function_words) + (1 - _DELTA) * function_words
+        precision, recall = ratio(matches, lengths, undefined=0.0).T
+        f_mean = ratio(precision * recall, _ALPHA * precision + (1 - _ALPHA) * recall, undefined=0.0)
+        fragmentation = ratio(totals[:, _CHUNKS], totals[:, _MATCHED].mean(axis=1), undefined=0.0)
+        return {"METEOR": f_mean * (1 - _GAMMA * fragmentation**_BETA)}
+
+    def close(self) -> str:
+        """End the JVM, if there is one, and return its last complaint."""
+        jvm, self._jvm = self._jvm, None
+        return jvm.stop() if jvm else ""
+
+    def _align(self, requests: Sequence[str]) -> NDArray[np.int32]:
+        try:
+            self._jvm = self._jvm or Jvm(toolkit_file(_JAR), _ARGUMENTS, heap="2G")
+            stdin, stdout = self._jvm.process.stdin, self._jvm.process.stdout
+            assert stdin and stdout
+            # Writing everything before reading would fill both pipes.
+            threading.Thread(target=_send, args=(stdin, requests), daemon=True).start()
+            answers = [line.split() for line in self._receive(stdout, len(requests))]
+            if len(answers) != len(requests) or any(len(answer) != _COUNTS for answer in answers):
+                raise ValueError("its answers are not METEOR's counts")
+            return np.array(answers, np.float64).astype(np.int32)
+        except (OSError, ValueError) as error:
+            raise InputError(f"METEOR's Java process failed: {error}. {self.close()}".strip()) from error
+        except BaseException:  # unread answers would be taken for those of the next captions
+            self.close()
+            raise
+
+    def _receive(self, stdout: IO[bytes], lines: int) -> list[bytes]:
+        waiting = select.poll()
+        waiting.register(stdout, select.POLLIN)
+        received = bytearray()
+        while lines > 0:
+            if not waiting.poll(self._patience_seconds * 1000):
+                raise TimeoutError(f"it gave no answer for {self._patience_seconds:g} seconds")
+            if not (chunk := os.read(stdout.fileno(), 1 << 16)):
+                raise ChildProcessError("it ended early")
+            received += chunk
+            lines -= chunk.count(b"\n")
+        return bytes(received).splitlines()
+
+
+def _send(stdin: IO[bytes], requests: Sequence[str]) -> None:
+    with suppress(OSError, ValueError):  # the reader reports a dead JVM
+        stdin.write("".join(f"{request}\n" for request in requests).encode())
+        stdin.flush()

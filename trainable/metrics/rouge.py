@@ -1,0 +1,42 @@
+"""ROUGE-L (Lin, 2004) as pycocoevalcap computes it: the best precision and the best recall of any reference."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
+from trainable.metrics.metric import TOKENIZER, Metric
+
+_BETA = 1.2
+
+
+class Rouge(Metric):
+    name = "rouge"
+
+    def settings(self, options: MetricOptions) -> dict[str, object]:
+        return {"tok": TOKENIZER, "beta": _BETA}
+
+    def statistics(
+        self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions
+    ) -> dict[str, NDArray[Any]]:
+        pairs = zip(outputs.tokens, evaluation.tokens, strict=True)
+        return {"ROUGE_L": np.array([_score(candidate, references) for candidate, references in pairs])}
+
+
+def _score(candidate: list[str], references: list[list[str]]) -> float:
+    places: dict[str, int] = {}
+    for place, word in enumerate(candidate):
+        places[word] = places.get(word, 0) | 1 << place
+    everywhere = (1 << len(candidate)) - 1
+    precision = recall = 0.0
+    for reference in references:
+        # The longest common subsequence, with a whole row of its table in one integer (Hyyrö, 2004).
+        row = everywhere
+        for word in reference:
+            if matched := row & places.get(word, 0):
+                row = (row + matched) | (row - matched)
+        if common := len(candidate) - (row & everywhere).bit_count():
+            precision = max(precision, common / len(candidate))
+            recall = max(recall, common / len(reference))
+    return (1 + _BETA**2) * precision * recall / (recall + _BETA**2 * precision) if recall else 0.0
