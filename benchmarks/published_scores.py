@@ -79,7 +79,7 @@ def main() -> int:
     for split in SPLITS:
         folder = arguments.folder / split
         evaluation = read_evaluation(folder / "references.json")
-        options = MetricOptions(SyntaxSources(parser=arguments.parser), tuple(resolve_pairs([split])))
+        options = MetricOptions(SyntaxSources(parser=arguments.parser), resolve_pairs([split]))
         for system in SYSTEMS:
             results = json.loads((folder / f"{system}.top5.json").read_bytes())
             captions = {str(result["image_id"]): result["captions"] for result in results}

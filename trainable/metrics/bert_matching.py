@@ -115,7 +115,8 @@ class _Encoder:
     @torch.inference_mode()
     def embed(self, captions: Sequence[str]) -> list[_Embedded]:
         """Each distinct caption is run once, in a batch of its own length, so nothing is padded."""
-        encoded = self._tokenizer(list(captions), truncation=True, max_length=self._limit)["input_ids"]
+        texts = [text.encode(errors="ignore").decode() for text in captions]  # JSON can hold half an emoji
+        encoded = self._tokenizer(texts, truncation=True, max_length=self._limit)["input_ids"]
         by_length = defaultdict(list)
         for ids in dict.fromkeys(map(tuple, encoded)):
             by_length[len(ids)].append(ids)

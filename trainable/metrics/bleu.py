@@ -1,16 +1,14 @@
 """Corpus BLEU (Papineni et al., 2002) as pycocoevalcap computes it."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.metric import TOKENIZER, Floats, Metric, Statistics
 from trainable.metrics.ngrams import ORDERS, ReferenceNgrams, Words
-
-if TYPE_CHECKING:
-    from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 
 # pycocoevalcap's guards against zero counts.
 _TINY, _SMALL = 1e-15, 1e-9
@@ -30,11 +28,11 @@ class Bleu:
 class BleuMetric(Metric):
     name = "bleu"
 
-    def settings(self, options: "MetricOptions") -> dict[str, object]:
+    def settings(self, options: MetricOptions) -> dict[str, object]:
         return {"tok": TOKENIZER, "reflen": "closest"}
 
     def statistics(
-        self, evaluation: "Evaluation", outputs: "Outputs", options: "MetricOptions"
+        self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions
     ) -> dict[str, NDArray[Any]]:
         return _counts(evaluation.ngrams, outputs.tokens)
 

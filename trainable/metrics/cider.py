@@ -1,16 +1,14 @@
 """CIDEr-D (Vedantam et al., 2015) as pycocoevalcap computes it."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.metric import TOKENIZER, Floats, Metric, ratio
 from trainable.metrics.ngrams import ORDERS, Integers, ReferenceNgrams, Words
-
-if TYPE_CHECKING:
-    from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 
 _SIGMA = 6
 _SCALE = 10
@@ -30,18 +28,18 @@ class CiderD:
 class CiderMetric(Metric):
     name = "cider"
 
-    def settings(self, options: "MetricOptions") -> dict[str, object]:
+    def settings(self, options: MetricOptions) -> dict[str, object]:
         return {"tok": TOKENIZER, "variant": "D", "sigma": _SIGMA, "df": "scored-images"}
 
     def statistics(
-        self, evaluation: "Evaluation", outputs: "Outputs", options: "MetricOptions"
+        self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions
     ) -> dict[str, NDArray[Any]]:
         return {"CIDEr": _scores(evaluation.ngrams, outputs.tokens, np.arange(len(evaluation.references)))}
 
 
 def _scores(ngrams: ReferenceNgrams, candidates: Sequence[Words], images: Integers) -> Floats:
     matches = ngrams.match(candidates, images)
-    idf = ngrams.idf(matches.frequency)  # [rows]
+    idf = ngrams.idf(matches.hashes)  # [rows]
     cell = matches.candidate * ORDERS + matches.order
     norms = np.sqrt(np.bincount(cell, (matches.count * idf) ** 2))[cell]  # [rows]
 

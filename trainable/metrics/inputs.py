@@ -3,12 +3,14 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from trainable.metrics.ngrams import ReferenceNgrams
 from trainable.syntax.concept_pairs import ConceptPair
-from trainable.syntax.sources import SyntaxSources
 from trainable.text.tokenizer import tokenize, tokenize_for_scoring
+
+if TYPE_CHECKING:
+    from trainable.syntax.sources import SyntaxSources
 
 Prepared = TypeVar("Prepared")
 
@@ -68,9 +70,15 @@ class Outputs:
         return [tokenize_for_scoring(caption) for caption in self.best]
 
 
+def _released_models() -> "SyntaxSources":
+    from trainable.syntax.sources import SyntaxSources  # it brings pyarrow, which listing metrics can spare
+
+    return SyntaxSources()
+
+
 @dataclass(frozen=True)
 class MetricOptions:
-    syntax: SyntaxSources = field(default_factory=SyntaxSources)
+    syntax: "SyntaxSources" = field(default_factory=_released_models)
     pairs: tuple[ConceptPair, ...] = ()
     tags: str | None = None  # the tag set, when the outputs carry plans
     ranks: bool = False  # whether the outputs carry retrieval ranks

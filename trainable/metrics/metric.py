@@ -2,13 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:  # BLEU and CIDEr-D also serve the training loop, which needs no parser
-    from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
+from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 
 Floats = NDArray[np.float64]
 Statistics = Mapping[str, NDArray[Any]]  # the first axis of each array is the image
@@ -20,25 +19,25 @@ class Metric(ABC):
     revision = 1  # bump it whenever the statistics would change
     needs = ""  # what a metric that does not always apply is waiting for
 
-    def applies(self, options: "MetricOptions") -> bool:
+    def applies(self, options: MetricOptions) -> bool:
         """Whether the metric means anything for such outputs."""
         return True
 
-    def fetch(self, options: "MetricOptions") -> None:  # noqa: B027
+    def fetch(self, options: MetricOptions) -> None:  # noqa: B027
         """Download the model that the metric needs, if any. A failure is for `signature` to explain."""
 
-    def signature(self, options: "MetricOptions") -> str:
+    def signature(self, options: MetricOptions) -> str:
         """All that the scores depend on. Raises InputError, with the remedy, if they cannot be had here."""
         settings = (f"{name}:{value}" for name, value in self.settings(options).items())
         return "|".join([self.name, f"rev:{self.revision}", *settings])
 
     @abstractmethod
-    def settings(self, options: "MetricOptions") -> dict[str, object]:
+    def settings(self, options: MetricOptions) -> dict[str, object]:
         """The metric's own part of the signature."""
 
     @abstractmethod
     def statistics(
-        self, evaluation: "Evaluation", outputs: "Outputs", options: "MetricOptions"
+        self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions
     ) -> dict[str, NDArray[Any]]:
         """Plain arrays from which every score follows, with no need of the captions or of any model."""
 

@@ -1,6 +1,7 @@
 """Reference n-grams, counted once and matched against any number of candidates with array operations.
 
-An n-gram is known by a 62-bit hash. Among COCO's few million, two collide with odds of one in a million.
+An n-gram is known only by a hash. With all of COCO as references, about one look-up in a hundred million
+mistakes it for another; with a validation split, one in thirty billion.
 """
 
 import hashlib
@@ -16,7 +17,7 @@ ORDERS = 4
 Words = Sequence[str]
 Integers = NDArray[np.integer[Any]]
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C13)
-_ORDER_SHIFT = 62  # the top two bits hold the order, so that sorted hashes are grouped by it
+_ORDER_SHIFT = 62  # a hash's top two bits hold its n-gram's order
 
 
 class _WordCodes(dict[str, int]):
@@ -38,13 +39,48 @@ class Matches:
     """One row for each distinct n-gram of each candidate, and one hit for each reference that shares it."""
 
     lengths: Integers  # [candidates]
+    hashes: NDArray[np.uint64]  # [rows]
     candidate: Integers  # [rows]
     order: Integers  # [rows], 0 for unigrams
     count: Integers  # [rows]
-    frequency: Integers  # [rows], images whose references hold the n-gram
     hit_row: Integers  # [hits]
     hit_reference: Integers  # [hits]
     hit_count: Integers  # [hits], occurrences in that reference
+
+
+class _HashTable:
+    """Small integers under 64-bit hashes, any number under each. A value replaces its hash's lowest bits.
+
+    The highest bits index a directory. A binary search would miss the cache at each of its twenty steps,
+    which makes a batch's rewards five times as slow.
+    """
+
+    def __init__(self, room: int, value_bits: int) -> None:
+        self._entries, self._filled = np.empty(room, np.uint64), 0
+        self._value_mask = np.uint64((1 << value_bits) - 1)
+
+    def add(self, hashes: NDArray[np.uint64], values: Integers) -> None:
+        start, self._filled = self._filled, self._filled + len(hashes)
+        self._entries[start : self._filled] = hashes & ~self._value_mask | values.astype(np.uint64)
+
+    def seal(self) -> None:
+        self._entries.resize(self._filled, refcheck=False)
+        self._entries.sort()
+        bits = max(1, self._filled.bit_length() - 1)
+        self._shift = np.uint64(64 - bits)
+        sizes = np.bincount((self._entries >> self._shift).view(np.int64), minlength=1 << bits)
+        self._directory = np.zeros(len(sizes) + 1, np.int32)  # where each bucket starts
+        self._directory[1:] = sizes.cumsum(out=sizes)
+
+    def find(self, hashes: NDArray[np.uint64]) -> tuple[Integers, Integers]:
+        """For each value under one of `hashes`: that hash's index, and the value."""
+        bucket = (hashes >> self._shift).view(np.int64)
+        stop = self._directory[1:].take(bucket)
+        sizes = stop - self._directory.take(bucket)
+        row = np.arange(len(hashes)).repeat(sizes)
+        entries = self._entries.take(np.arange(len(row)) + (stop - sizes.cumsum())[row])
+        found = ((entries ^ hashes[row]) <= self._value_mask).nonzero()[0]
+        return row[found], (entries[found] & self._value_mask).view(np.int64)
 
 
 class ReferenceNgrams:
@@ -57,59 +93,63 @@ class ReferenceNgrams:
         self.first = np.cumsum(self.per_image) - self.per_image  # [images]
         self._codes = _WordCodes()
         codes, self.lengths = self._codes.of(list(chain.from_iterable(references)))
-        total = len(self.lengths)
         image_of = np.repeat(np.arange(len(references), dtype=np.int32), self.per_image)
+        place_of = np.arange(len(self.lengths)) - self.first[image_of]  # among its image's references
 
-        # An entry is n-gram × total + reference, sorted: one image's entries for an n-gram are adjacent.
         room = sum(int(np.maximum(self.lengths - order, 0).sum()) for order in range(ORDERS))
-        entries = np.empty(room, np.int64)
-        counts = np.empty(room, np.min_scalar_type(int(self.lengths.max())))
-        self.norms = np.empty((total, ORDERS))  # of each reference's tf-idf vectors
-        hashes, frequencies = [], []
-        filled = known = 0
+        self._count_bits = int(self.lengths.max()).bit_length()
+        # (n-gram, image) -> the place of each reference that holds it, and how often it does
+        self._holders = _HashTable(room, int(place_of.max()).bit_length() + self._count_bits)
+        # n-gram -> its number of images, unless that is one, which weighs the same as none
+        self._frequencies = _HashTable(room // 2, len(references).bit_length())
+        self.norms = np.empty((len(self.lengths), ORDERS))  # of each reference's tf-idf vectors
         for order in range(ORDERS):  # one at a time, to bound the memory
-            distinct, ngram, reference, count = _count(*_hash(codes, self.lengths, [order]), total)
-            is_first_of_image = _starts(ngram) | _starts(image_of[reference])
-            frequency = np.bincount(ngram[is_first_of_image], minlength=len(distinct)).astype(np.int32)
-            weight = count * self.idf(frequency)[ngram]
-            self.norms[:, order] = np.sqrt(np.bincount(reference, weight * weight, total))
-            entries[filled : filled + len(count)] = (ngram + known) * total + reference
-            counts[filled : filled + len(count)] = count
-            filled, known = filled + len(count), known + len(distinct)
-            hashes.append(distinct)
-            frequencies.append(frequency)
-            del ngram, reference, count, weight
-        self._entries, self._counts = entries[:filled], counts[:filled]
-        # A last row, which no reference holds, stands for every unseen n-gram.
-        self._hashes = np.concatenate([*hashes, np.array([2**64 - 1], np.uint64)])
-        self._frequencies = np.concatenate([*frequencies, np.zeros(1, np.int32)])
+            hashes, reference, count = _count(*_hash(codes, self.lengths, [order]), len(self.lengths))
+            image = image_of[reference]
+            self._holders.add(_with_image(hashes, image), place_of[reference] << self._count_bits | count)
+            is_new = _starts(hashes)
+            ngram = np.cumsum(is_new) - 1
+            frequency = np.bincount(ngram[is_new | _starts(image)])
+            self._frequencies.add(hashes[is_new][frequency > 1], frequency[frequency > 1])
+            squares = (count * self._idf(frequency)[ngram]) ** 2
+            self.norms[:, order] = np.sqrt(np.bincount(reference, squares, len(self.lengths)))
+            del hashes, reference, count, image, ngram, squares
+        self._holders.seal()
+        self._frequencies.seal()
 
-    def idf(self, frequency: Integers) -> NDArray[np.float64]:
-        return np.asarray(np.log(len(self.per_image) / np.maximum(frequency, 1)))
+    def idf(self, hashes: NDArray[np.uint64]) -> NDArray[np.float64]:
+        frequency = np.ones(len(hashes), np.int64)
+        row, found = self._frequencies.find(hashes)
+        frequency[row] = found
+        return self._idf(frequency)
 
     def match(self, candidates: Sequence[Words], images: Integers) -> Matches:
         """Compare each candidate with the references of the image whose index stands at its place."""
         if len(candidates) != len(images):
             raise ValueError(f"There are {len(candidates)} candidates for {len(images)} images.")
+        if len(images) and images.min() < 0:
+            raise IndexError("An image's index cannot be negative.")
         codes, lengths = self._codes.of(candidates)
-        distinct, local, candidate, count = _count(*_hash(codes, lengths, range(ORDERS)), len(candidates))
-        place = self._hashes.searchsorted(distinct)
-        ngram = np.where(self._hashes[place] == distinct, place, len(self._hashes) - 1)[local]
-        lowest = ngram * len(self.lengths) + self.first[images][candidate]
-        start = self._entries.searchsorted(lowest)
-        stop = self._entries.searchsorted(lowest + self.per_image[images][candidate])
-        hit_row = np.repeat(np.arange(len(start)), stop - start)
-        hit = np.arange(len(hit_row)) + (stop - np.cumsum(stop - start))[hit_row]
+        hashes, candidate, count = _count(*_hash(codes, lengths, range(ORDERS)), len(candidates))
+        image = images[candidate]
+        hit_row, held = self._holders.find(_with_image(hashes, image))
         return Matches(
             lengths=lengths,
+            hashes=hashes,
             candidate=candidate,
-            order=(distinct >> _ORDER_SHIFT).astype(np.int64)[local],
+            order=(hashes >> _ORDER_SHIFT).view(np.int64),
             count=count,
-            frequency=self._frequencies[ngram],
             hit_row=hit_row,
-            hit_reference=self._entries[hit] % len(self.lengths),
-            hit_count=self._counts[hit].astype(np.int64),
+            hit_reference=self.first[image[hit_row]] + (held >> self._count_bits),
+            hit_count=held & ((1 << self._count_bits) - 1),
         )
+
+    def _idf(self, frequency: Integers) -> NDArray[np.float64]:
+        return np.asarray(np.log(len(self.per_image) / frequency))
+
+
+def _with_image(hashes: NDArray[np.uint64], images: Integers) -> NDArray[np.uint64]:
+    return hashes + images.astype(np.uint64) * _MULTIPLIER
 
 
 def _hash(
@@ -131,16 +171,15 @@ def _hash(
 
 def _count(
     hashes: NDArray[np.uint64], owners: Integers, captions: int
-) -> tuple[NDArray[np.uint64], Integers, Integers, Integers]:
-    """The distinct hashes; then, for each distinct (n-gram, caption), its two indices and its count."""
+) -> tuple[NDArray[np.uint64], Integers, Integers]:
+    """The hash, caption and count of each distinct (n-gram, caption), sorted by hash and then by caption."""
     by_hash = hashes.argsort()
-    hashes = hashes[by_hash]
-    is_new = _starts(hashes)
-    pairs = (np.cumsum(is_new) - 1) * captions + owners[by_hash]
-    pairs.sort()
-    starts = np.flatnonzero(_starts(pairs))
-    ngram, caption = np.divmod(pairs[starts], captions)
-    return hashes[is_new], ngram, caption, np.append(starts[1:], len(pairs))[: len(starts)] - starts
+    hashes, bits = hashes[by_hash], captions.bit_length()
+    pairs = _starts(hashes).cumsum() << bits | owners[by_hash]
+    pairs.sort()  # this moves nothing between n-grams, so `hashes` stays in step
+    starts = _starts(pairs).nonzero()[0]
+    counts = np.concatenate([starts, [len(pairs)]])[1:] - starts
+    return hashes[starts], pairs[starts] & ((1 << bits) - 1), counts
 
 
 def _starts(values: Integers) -> NDArray[np.bool_]:

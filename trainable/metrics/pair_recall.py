@@ -37,7 +37,7 @@ class PairRecall(Metric):
     def statistics(
         self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions
     ) -> dict[str, NDArray[Any]]:
-        key = self.signature(options), tuple(pair.name for pair in options.pairs)
+        key = self.signature(options), options.pairs  # the signature ignores their order
         importance = evaluation.prepared(key, lambda: _importance(evaluation, options))  # [images, pairs]
         first_hit = _first_hits(outputs, importance > 0, options)
         statistics: dict[str, NDArray[Any]] = {
@@ -45,7 +45,7 @@ class PairRecall(Metric):
         }
         for column, pair in enumerate(options.pairs):
             both = np.stack([importance[:, column], first_hit[:, column]], axis=1)
-            statistics[f"pair/{pair.category or ''}/{pair.name}"] = both
+            statistics[f"pair/{pair.category}/{pair.name}"] = both
         return statistics
 
     def resample(self, statistics: Statistics, weights: Floats) -> dict[str, Floats]:
@@ -63,10 +63,9 @@ class PairRecall(Metric):
         scores = {f"Recall@{depth}": _mean_of_pairs(by_pair(depth)) for depth in depths}
         recalls, categories = by_pair(DEPTH), defaultdict(list)
         for column, key in enumerate(keys):
-            category, _, name = key.removeprefix("pair/").rpartition("/")
+            _, category, name = key.split("/", 2)
             scores[f"Recall@{DEPTH}/pair/{name}"] = recalls[:, column]
-            if category:
-                categories[category].append(column)
+            categories[category].append(column)
         for category, columns in categories.items():
             scores[f"Recall@{DEPTH}/category/{category}"] = _mean_of_pairs(recalls[:, columns])
         for least in range(1, min(_MOST_IMPORTANT, int(importance.max())) + 1):
@@ -80,12 +79,9 @@ def _mean_of_pairs(recalls: Floats) -> Floats:
 
 def _matches(captions: list[list[str]], options: MetricOptions) -> NDArray[np.bool_]:
     """[captions, pairs]"""
-    spoken = [row for row, words in enumerate(captions) if words]
-    matches = np.zeros((len(captions), len(options.pairs)), bool)
-    sentences = options.syntax.parse_generated([captions[row] for row in spoken])
-    for row, sentence in zip(spoken, sentences, strict=True):
-        matches[row] = [pair.matches(sentence) for pair in options.pairs]
-    return matches
+    sentences = options.syntax.parse_generated(captions)
+    matches = [pair.matches(sentence) for sentence in sentences for pair in options.pairs]
+    return np.array(matches, bool).reshape(len(captions), len(options.pairs))
 
 
 def _importance(evaluation: Evaluation, options: MetricOptions) -> NDArray[np.int32]:

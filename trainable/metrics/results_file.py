@@ -1,6 +1,5 @@
 """Scoring anybody's results file: COCO's format, or the same with several captions under `captions`."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,8 +8,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from trainable.corpus.captions import read_captions
-from trainable.corpus.image_ids import image_id
+from trainable.corpus.captions import MAX_CAPTION_CHARACTERS, MAX_CAPTION_WORDS, images_by_name, read_captions
+from trainable.corpus.image_ids import image_id, some_of
+from trainable.corpus.text_files import parse_json, read_text
 from trainable.errors import InputError
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.pair_recall import DEPTH
@@ -19,8 +19,6 @@ from trainable.progress import SILENT, Progress
 from trainable.syntax.concept_pairs import resolve_pairs
 from trainable.syntax.sources import SyntaxSources
 
-LONGEST_CAPTION = 5000  # characters; aligning and parsing take more than linear time
-_IDS_SHOWN = 10
 _SHAPE = '[{"image_id": 42, "caption": "a dog"}, ...], or with "captions": ["best", "next", ...]'
 _ON_REQUEST = frozenset({"bertscore"})  # a download, and a minute for every few thousand images
 
@@ -47,19 +45,27 @@ def score_file(
     """Without `metrics`, all that apply but BERTScore. One that cannot be computed here goes in `missing`."""
     if parser is not None and not parser.is_dir():
         raise InputError(f"{parser} is not a folder. --parser takes a folder of Stanza models.")
-    options = MetricOptions(SyntaxSources(parser=parser), tuple(resolve_pairs(pairs)) if pairs else ())
+    options = MetricOptions(SyntaxSources(parser=parser), resolve_pairs(pairs))
     names = _choose(metrics, options)
-    captions = read_results(results)
-    known = {image.id: list(image.captions) for image in read_captions(references) if image.captions}
-    if unknown := [image for image in captions if image not in known]:
+    entries = _read_entries(results)
+    known = read_captions(references)
+    by_name = images_by_name(known)
+    if unknown := list(dict.fromkeys(name for name, _ in entries if name not in by_name)):
         raise InputError(
-            f"{results}: no references in {', '.join(map(str, references))} for {_images(unknown)}. "
-            f"The references are for {_images(list(known), shown=3)}. "
+            f"{results}: these images have no references in {', '.join(map(str, references))}: "
+            f"{some_of(unknown)}. Its images are {some_of([image.id for image in known])}. "
             "Give the references of the split that was captioned, or remove these results."
         )
+    counts = Counter(by_name[name].id for name, _ in entries)
+    if repeated := [image for image, count in counts.items() if count > 1]:
+        raise InputError(
+            f"{results}: these images have more than one entry: {some_of(repeated)}. "
+            'Keep one for each image; several captions of an image go in a list under "captions".'
+        )
+    captions = {by_name[name].id: texts for name, texts in entries}
     ids = sorted(captions)
     seen = [text for image in read_captions(training) for text in image.captions] if training else None
-    evaluation = Evaluation(ids, [known[image] for image in ids], seen)
+    evaluation = Evaluation(ids, [list(by_name[image].captions) for image in ids], seen)
     outputs = Outputs([captions[image] for image in ids])
 
     scores = FileScores(ids, len(known) if len(ids) < len(known) else None)
@@ -86,45 +92,32 @@ def score_file(
     return scores
 
 
-def read_results(path: Path) -> dict[str, list[str]]:
-    """Each image's captions, best first."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        entries = json.loads(text) if text.strip() else []
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}. Results look like {_SHAPE}.") from error
+def _read_entries(path: Path) -> list[tuple[str, list[str]]]:
+    """Each entry's image and its captions, best first."""
+    text = read_text(path)
+    entries = parse_json(path, text) if text.strip() else []
     if not isinstance(entries, list):
         raise InputError(f"{path} does not hold a list. Results look like {_SHAPE}.")
     if not entries:
         raise InputError(f"{path} is empty. Results look like {_SHAPE}.")
-    results = [_read_entry(entry, f"{path}, entry {number}") for number, entry in enumerate(entries, 1)]
-    if repeated := [image for image, count in Counter(image for image, _ in results).items() if count > 1]:
-        raise InputError(
-            f"{path}: more than one entry for {_images(repeated)}. "
-            'Keep one for each image; several captions of an image go in a list under "captions".'
-        )
-    return dict(results)
+    return [_read_entry(entry, f"{path}, entry {number}") for number, entry in enumerate(entries, 1)]
 
 
 def _read_entry(entry: Any, place: str) -> tuple[str, list[str]]:
-    if not isinstance(entry, dict) or "image_id" not in entry:
-        raise InputError(f'{place} has no "image_id". Results look like {_SHAPE}.')
-    try:
-        image = image_id(entry["image_id"])
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from error
+    name = entry.get("image_id") if isinstance(entry, dict) else None
+    if type(name) not in (str, int, float) or not (image := image_id(str(name))):
+        raise InputError(f'{place} has no number or name under "image_id". Results look like {_SHAPE}.')
     place = f"{place} (image {image})"
     captions = entry.get("captions", [entry.get("caption")])
     if not isinstance(captions, list) or not all(isinstance(caption, str) for caption in captions):
         raise InputError(f'{place} needs text under "caption", or a list of texts under "captions".')
     if "caption" in entry and captions[:1] != [entry["caption"]]:
         raise InputError(f'{place}: "caption" is not the first of "captions". Remove one of the two.')
-    if any(len(caption) > LONGEST_CAPTION for caption in captions):
-        raise InputError(f"{place} has a caption of more than {LONGEST_CAPTION:,} characters. Shorten it.")
+    if any(len(text) > MAX_CAPTION_CHARACTERS or len(text.split()) > MAX_CAPTION_WORDS for text in captions):
+        raise InputError(
+            f"{place} has a caption of more than {MAX_CAPTION_WORDS} words or "
+            f"{MAX_CAPTION_CHARACTERS:,} characters. Shorten it."
+        )
     return image, captions or [""]
 
 
@@ -144,8 +137,3 @@ def _choose(metrics: Sequence[str] | None, options: MetricOptions) -> list[str]:
         if not METRICS[name].applies(options):
             raise InputError(f"The metric {name} needs {METRICS[name].needs}.")
     return list(dict.fromkeys([*names, "recall"] if options.pairs else names))
-
-
-def _images(ids: Sequence[str], shown: int = _IDS_SHOWN) -> str:
-    more = f" and {len(ids) - shown:,} more" if len(ids) > shown else ""
-    return f"image{'s' if len(ids) > 1 else ''} {', '.join(ids[:shown])}{more}"

@@ -1,4 +1,4 @@
-"""ROUGE-L (Lin, 2004) as pycocoevalcap computes it: the best precision and the best recall of any reference."""
+"""ROUGE-L (Lin, 2004) as pycocoevalcap computes it: the best precision and recall of any reference."""
 
 from typing import Any
 
