@@ -1,15 +1,20 @@
 """Arrays stored by image: in one HDF5 file, or in a folder of .npy and .npz files."""
 
+import io
 import math
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, Literal, Protocol
 
 import h5py
 import numpy as np
+from numpy.lib.format import read_array
 from numpy.typing import NDArray
 
 from trainable.corpus.image_ids import image_id
@@ -17,9 +22,12 @@ from trainable.corpus.regions import MAX_FEATURE_WIDTH, MAX_REGIONS, check_shape
 from trainable.errors import InputError
 
 Part = Literal["features", "boxes"]
-# What was asked for, plus "size" (width, height) where it is stored with them.
+# What was asked for, plus the image's SIDES where they are stored with its boxes.
 Arrays = dict[str, NDArray[Any]]
 
+SIDES = ("image_w", "image_h")
+_MAX_THREADS, _FILES_AT_ONCE = 8, 32
+_MAX_FILE_BYTES = MAX_REGIONS * MAX_FEATURE_WIDTH * 8
 _NPZ_NAMES = {"features": ("feat", "features", "feats", "x"), "boxes": ("boxes", "bbox", "box")}
 
 
@@ -48,16 +56,15 @@ class ArrayFolder:
         return Path(entry)
 
     def holds_boxes(self) -> bool:
-        with _opened(self._first) as content:
-            return not isinstance(content, np.ndarray) and any(
-                name in content for name in _NPZ_NAMES["boxes"]
-            )
+        return "boxes" in _array_bytes(self._first, ["features", "boxes"], must_exist=False)
 
     def load(self, entries: Sequence[str], parts: Sequence[Part]) -> Iterator[Arrays]:
-        for entry in entries:
-            with _opened(entry) as content:
-                arrays = _npz_arrays(entry, content, parts)
-            yield arrays
+        # Reading and inflating release the interpreter's lock, and inflating is most of the work.
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
+            for start in range(0, len(entries), _FILES_AT_ONCE):
+                batch = entries[start : start + _FILES_AT_ONCE]
+                contents = threads.map(lambda entry: _array_bytes(entry, parts), batch)
+                yield from map(_parsed, batch, contents)
 
 
 class Hdf5File:
@@ -106,36 +113,54 @@ class Hdf5File:
             ) from error
 
 
-@contextmanager
-def _opened(path: str) -> Iterator[Any]:
-    try:
-        with Path(path).open("rb") as file:
-            yield np.load(file, allow_pickle=False)
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        # NumPy's own message would advise unpickling.
-        cause = (
-            "it is damaged, or holds pickled objects, which are never loaded"
-            if "pickle" in str(error)
-            else error
-        )
-        raise InputError(
-            f"{path} cannot be read ({cause}). Save plain arrays with numpy.save or savez."
-        ) from error
-
-
-def _npz_arrays(path: str, content: Any, parts: Sequence[Part]) -> Arrays:
-    if isinstance(content, np.ndarray):
-        content = {"": content}
-    arrays: Arrays = {}
+def _array_bytes(path: str, parts: Sequence[Part], must_exist: bool = True) -> dict[str, bytes]:
+    """Each of `parts` as the bytes of a .npy file, and the image's sides if they come with its boxes."""
+    with _reading(path):
+        if path.lower().endswith(".npy"):
+            _check_size(path, Path(path).stat().st_size)
+            found = {str(parts[0]): Path(path).read_bytes()}
+        else:
+            with zipfile.ZipFile(path) as archive:
+                members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+                names = _npz_names(list(members), parts)
+                _check_size(path, sum(members[name].file_size for name in names.values()))
+                found = {part: archive.read(members[name]) for part, name in names.items()}
     for part in parts:
-        names = [name for name in _NPZ_NAMES[part] if name in content]
-        if not names and part == parts[0] and len(content) == 1:
-            names = list(content)
-        if not names:
+        if must_exist and part not in found:
             raise InputError(
                 f'{path} has no array of {part}. Save them in a .npz as "{_NPZ_NAMES[part][0]}".'
             )
-        arrays[part] = np.asarray(content[names[0]])
-    if "boxes" in parts and "image_w" in content and "image_h" in content:
-        arrays["size"] = np.array([content["image_w"], content["image_h"]], np.float64).reshape(2)
-    return arrays
+    return found
+
+
+def _npz_names(stored: list[str], parts: Sequence[Part]) -> dict[str, str]:
+    if len(stored) == 1:
+        return {parts[0]: stored[0]}
+    names: dict[str, str] = {
+        part: name for part in parts for name in _NPZ_NAMES[part][::-1] if name in stored
+    }
+    return names | {side: side for side in SIDES if "boxes" in parts and side in stored}
+
+
+def _check_size(path: str, size: int) -> None:
+    if size > _MAX_FILE_BYTES:
+        raise InputError(
+            f"{path} holds {size:,} bytes, too many for one image. Save one file for each image."
+        )
+
+
+def _parsed(path: str, contents: dict[str, bytes]) -> Arrays:
+    with _reading(path):
+        return {
+            name: read_array(io.BytesIO(content), allow_pickle=False) for name, content in contents.items()
+        }
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, EOFError, MemoryError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+        # NumPy's own message would advise unpickling.
+        cause = "it holds pickled objects, which are never loaded" if "pickle" in str(error) else error
+        raise InputError(f"{path} cannot be read ({cause}). Save plain arrays with numpy.") from error

@@ -1,5 +1,6 @@
 """The TSV files of Anderson et al. (2018): id, width, height, regions, then boxes and features in base64."""
 
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -82,23 +83,30 @@ def _lines(shard: Path) -> Iterator[tuple[int, int, bytes]]:
 def _parse(name: str, origin: str, line: bytes) -> ImageRegions:
     place = f"{origin} (image {name})"
     try:
-        _, width, height, count, encoded_boxes, encoded_features = line.split(b"\t", 5)
+        features_start = 0
+        for _ in range(5):
+            features_start = line.index(b"\t", features_start) + 1
+        _, width, height, count, encoded_boxes, _ = line[:features_start].split(b"\t")
         size, regions = (float(width), float(height)), int(count)
         if regions < 1:
             check_shape(place, (regions, 0))
-        boxes = _floats(encoded_boxes).reshape(regions, 4)
-        features = _floats(encoded_features).reshape(regions, -1)
+        boxes = _floats(memoryview(encoded_boxes)).reshape(regions, 4)
+        features = _floats(memoryview(line)[features_start:]).reshape(regions, -1)
     except ValueError as error:
         raise InputError(
             f"{place} does not hold {_COLUMNS}, the last two as base64 of float32 ({error}). "
             "If the file was cut short, download it again."
         ) from error
-    return ImageRegions(name, features, relative_boxes(place, boxes, size if min(size) > 0 else None), origin)
+    is_sized = all(0 < side < math.inf for side in size)
+    return ImageRegions(name, features, relative_boxes(place, boxes, size if is_sized else None), origin)
 
 
-def _floats(encoded: bytes) -> NDArray[np.float32]:
-    from base64 import b64decode
+def _floats(encoded: memoryview) -> NDArray[np.float32]:
+    # The standard library's decoder is slower than a disk.
+    from pybase64 import b64decode
 
-    # The extraction script, run under Python 3, writes its base64 as b'...'.
-    encoded = encoded.strip().removeprefix(b"b'").removesuffix(b"'")
-    return np.frombuffer(b64decode(encoded, validate=True), "<f4")
+    # Trimmed as a view, since the features are nearly all of the file.
+    start = 2 if encoded[:2] == b"b'" else 0  # the extraction script, run under Python 3, writes b'...'
+    ending = bytes(encoded[-16:])
+    end = len(encoded) - len(ending) + len(ending.rstrip(b"' \t\r\n"))
+    return np.frombuffer(b64decode(encoded[start:end], validate=True), "<f4")

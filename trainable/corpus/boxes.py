@@ -41,4 +41,4 @@ def relative_boxes(place: str, boxes: NDArray[Any], size: tuple[float, float] | 
 def grid_boxes(side: int) -> NDArray[np.float32]:
     """The cells of a square grid, row by row: [side², 4]."""
     top, left = np.divmod(np.arange(side * side), side)
-    return (np.stack([left, top, left + 1, top + 1], axis=1) / side).astype(np.float32)
+    return np.asarray(np.stack([left, top, left + 1, top + 1], axis=1) / side, np.float32)

@@ -1,9 +1,11 @@
-"""Finds the rows of a Flickr token file, or of a table with any common separator."""
+"""Finds the rows of a Flickr token file, a list of images, or a table with any common separator."""
 
 import csv
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from operator import eq
 from pathlib import Path
 
 from trainable.corpus.image_ids import PHOTOGRAPH_SUFFIXES
@@ -18,12 +20,14 @@ _FILE_HEADERS = (
     "filename", "imagename", "imagefile", "imagefilename", "imagepath", "filepath",
     "image", "images", "img", "file", "path", "photo",
 )  # fmt: skip
-IMAGE_HEADERS = (*_ID_HEADERS, *_FILE_HEADERS, "id")
+_IMAGE_HEADERS = (*_ID_HEADERS, *_FILE_HEADERS, "id")
 _CAPTION_HEADERS = ("caption", "captions", "captiontext", "sentence", "comment", "raw", "text", "description")
 _SEPARATORS = "\t,;|"
 _TITLE_LINES = 20
-_TOKEN_LINE = re.compile(r"\s*([^\t#]+)#\d+(?:\s|$)(.*)")
+_TOKEN_LINE = re.compile(rf'\s*("?)([^\t#"]+)#\d+ *\1(?: *([{_SEPARATORS}])|\s|$)(.*)')
+_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _PHOTOGRAPH = "(?:" + "|".join(map(re.escape, PHOTOGRAPH_SUFFIXES)) + ")"
+_NAMES_PHOTOGRAPH = re.compile(_PHOTOGRAPH, re.IGNORECASE)
 _SWALLOWED_ROW = re.compile(rf"\n.*{_PHOTOGRAPH}[{_SEPARATORS}]", re.IGNORECASE)
 _IMAGE_CELL = re.compile(rf"\d+|.+{_PHOTOGRAPH}", re.IGNORECASE)
 
@@ -39,23 +43,19 @@ class _Layout:
     split: int | None = None
 
 
-def header_name(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell.lower())
-
-
 def table_rows(path: Path, text: str) -> Iterator[Row]:
-    lines = text.split("\n")  # not splitlines, which also breaks at characters that a caption may hold
-    filled = (number for number, line in enumerate(lines) if line.strip(_SEPARATORS + " "))
-    top = [number for number, _ in zip(filled, range(_TITLE_LINES), strict=False)]
+    lines, top = _lines(text)
     if not top:
         return iter(())
     for number in top:
-        for separator in _SEPARATORS:
-            if layout := _layout_of_header(_cells(lines[number], separator), separator, number):
+        for layout in _header_layouts(lines[number], number):
+            if layout.captions:
                 return _separated_rows(path, lines, layout)
         token = _TOKEN_LINE.match(lines[number])
-        if token and (_is_token_name(token[1]) or "\t" in lines[number].strip()):
-            return _token_rows(path, lines, number)
+        if token and (token[3] == "\t" or _IMAGE_CELL.fullmatch(token[2])):
+            # Only a title may be passed over. What names a photograph is a damaged row.
+            start = next((above for above in top if _NAMES_PHOTOGRAPH.search(lines[above])), number)
+            return _token_rows(path, lines, min(start, number))
     for separator in _SEPARATORS:
         cells = _cells(lines[top[0]], separator)
         if len(cells) == 2 and _IMAGE_CELL.fullmatch(cells[0].strip()):
@@ -66,19 +66,47 @@ def table_rows(path: Path, text: str) -> Iterator[Row]:
     )
 
 
-def _is_token_name(name: str) -> bool:
-    return _IMAGE_CELL.fullmatch(name) is not None
+def listed_images(path: Path, text: str) -> list[str]:
+    """The image column of a table with a header, or else every line that is not a comment."""
+    lines, top = _lines(text)
+    for number in top:
+        if _IMAGE_CELL.fullmatch(lines[number].strip()):
+            break  # the list has begun, so a later "photo" is an image's name
+        for layout in _header_layouts(lines[number], number):
+            if layout.split is not None:
+                raise InputError(
+                    f'{path} has a "split" column, but a list stands for one split. Give each split its own '
+                    "list, or put this column in the captions table."
+                )
+            rows = (cells for _, cells in _records(path, lines, layout) if len(cells) > layout.image)
+            return [name for cells in rows if (name := cells[layout.image].strip())]
+    names = (line.strip().strip(",;").strip('"').strip() for line in lines)
+    return [name for name in names if name and (name[0] != "#" or _IMAGE_CELL.fullmatch(name))]
+
+
+def _lines(text: str) -> tuple[list[str], list[int]]:
+    """All lines, and the indices of those among which a header is looked for."""
+    lines = text.split("\n")  # not splitlines, which also breaks at characters that a caption may hold
+    filled = (number for number, line in enumerate(lines) if line.strip(_SEPARATORS + " "))
+    return lines, list(islice(filled, _TITLE_LINES + 1))
 
 
 def _token_rows(path: Path, lines: list[str], first: int) -> Iterator[Row]:
     for number, line in enumerate(lines[first:], first + 1):
-        if token := _TOKEN_LINE.match(line):
-            yield number, token[1], "", "", token[2]
-        elif line.strip():
+        if not line.strip(_SEPARATORS + " "):
+            continue
+        token = _TOKEN_LINE.match(line)
+        caption = token[4].strip() if token else ""
+        quoted = _QUOTED.fullmatch(caption)
+        if not token or ("\t" in caption and not quoted):
             raise InputError(
-                f'{path}, line {number}: expected "IMAGE#NUMBER", a tab and a caption, '
+                f'{path}, line {number}: expected "IMAGE#NUMBER", one tab and a caption, '
                 f"but found {line[:60]!r}. Correct or remove the line."
             )
+        # The format has no quoting, so quotes are text unless they are plainly a spreadsheet's.
+        if quoted and (token[1] or any(mark in quoted[1] for mark in '"' + _SEPARATORS)):
+            caption = quoted[1].replace('""', '"')
+        yield number, token[2], "", "", caption
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -91,20 +119,32 @@ def _trimmed(cells: list[str]) -> list[str]:
     return cells
 
 
-def _layout_of_header(cells: list[str], separator: str, number: int) -> _Layout | None:
-    names = [header_name(cell) for cell in cells]
+def _header_name(cell: str) -> str:
+    return re.sub(r"[\W_]", "", cell.lower())
 
-    def column(headers: Sequence[str]) -> int | None:
-        return next((names.index(header) for header in headers if header in names), None)
 
-    image = column(IMAGE_HEADERS)
-    for header in _CAPTION_HEADERS:
-        captions = [index for index, name in enumerate(names) if name.rstrip("0123456789") == header]
-        if captions and image is not None:
-            file = column(_FILE_HEADERS)
-            file = None if file == image else file
-            return _Layout(separator, number + 1, names, image, captions, file, column(["split"]))
-    return None
+def _header_layouts(line: str, number: int) -> Iterator[_Layout]:
+    """The readings of `line` as a header with an image column, the one with most columns first."""
+    readings = {
+        separator: [_header_name(cell) for cell in _cells(line, separator)] for separator in _SEPARATORS
+    }
+    for separator in sorted(readings, key=lambda mark: (-len(readings[mark]), -line.count(mark))):
+        names = readings[separator]
+        image, file, split = (
+            _column(names, headers) for headers in (_IMAGE_HEADERS, _FILE_HEADERS, ["split"])
+        )
+        if image is not None:
+            unnumbered = [name.rstrip("0123456789") for name in names]
+            caption = _column(unnumbered, _CAPTION_HEADERS)
+            header = None if caption is None else unnumbered[caption]
+            captions = [index for index, name in enumerate(unnumbered) if name == header]
+            yield _Layout(
+                separator, number + 1, names, image, captions, None if file == image else file, split
+            )
+
+
+def _column(names: list[str], headers: Sequence[str]) -> int | None:
+    return next((names.index(header) for header in headers if header in names), None)
 
 
 def _separated_rows(path: Path, lines: list[str], layout: _Layout) -> Iterator[Row]:
@@ -119,7 +159,7 @@ def _separated_rows(path: Path, lines: list[str], layout: _Layout) -> Iterator[R
             )
         cells += [""] * (width - len(cells))
         name = cells[layout.image].strip()
-        if layout.header and header_name(name) == layout.header[layout.image]:
+        if layout.header and all(map(eq, map(_header_name, cells), layout.header)):
             continue  # tables joined end to end repeat their header
         file, split = ("" if index is None else cells[index].strip() for index in (layout.file, layout.split))
         for caption in [cells[index] for index in layout.captions if cells[index].strip()] or [""]:

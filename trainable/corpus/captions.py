@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trainable.corpus.caption_tables import table_rows
-from trainable.corpus.image_ids import file_name, image_id, is_file_name, is_same_file
+from trainable.corpus.image_ids import can_name_image, file_name, image_id, is_file_name, is_same_file
 from trainable.corpus.text_files import is_json, parse_json, read_text
 from trainable.errors import InputError
 
@@ -60,7 +60,7 @@ def images_by_name(images: Sequence[CaptionedImage]) -> dict[str, CaptionedImage
 
 def _read_file(path: Path) -> Iterator[CaptionedImage]:
     text = read_text(path)
-    if not is_json(text):
+    if not is_json(path, text):
         return _read_table(path, text)
     content = parse_json(path, text, _without_tokens)
     if isinstance(content, list):
@@ -111,6 +111,8 @@ def _read_karpathy(path: Path, content: dict[str, Any]) -> Iterator[CaptionedIma
             sentences = entry["sentences"]
             if not isinstance(sentences, list):
                 raise _BadEntryError('"sentences" is not a list. Put the captions in one.')
+            if "cocoid" in entry and not image_id(entry["cocoid"]).isdigit():
+                raise _BadEntryError(f'the "cocoid" is {entry["cocoid"]!r}. Give a number, or remove it.')
             file = entry.get("filename")
             if file and entry.get("filepath"):
                 file = f"{entry['filepath']}/{file}"
@@ -182,7 +184,7 @@ def _named_image(
 
 
 def _checked_id(name: Any) -> str:
-    key = image_id(name) if type(name) in (str, int, float) else ""
+    key = image_id(name) if can_name_image(name) else ""
     if not key:
         raise _BadEntryError(f"{name!r} does not name an image. Give its id or its file name.")
     return key
@@ -191,7 +193,7 @@ def _checked_id(name: Any) -> str:
 def _checked_caption(text: Any) -> str:
     if not isinstance(text, str):
         raise _BadEntryError(f"the caption is {text!r:.40}, not text. Write it as a string, or remove it.")
-    words = text.split()
+    words = text.replace("\0", " ").split()  # fixed-width exports pad with NUL
     if not words:
         raise _BadEntryError("the caption is empty. Fill it in, or remove it.")
     caption = " ".join(words)

@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 from numpy.typing import NDArray
 
-from trainable.corpus.array_files import ArrayFiles, ArrayFolder, Arrays, Hdf5File, Part
+from trainable.corpus.array_files import SIDES, ArrayFiles, ArrayFolder, Arrays, Hdf5File, Part
 from trainable.corpus.bottom_up_tsv import BottomUpTsv
 from trainable.corpus.boxes import are_pixels, relative_boxes
 from trainable.corpus.captions import CaptionedImage, images_by_name
@@ -80,7 +80,7 @@ class _ArraySource:
                 continue
             place = f"{boxes_origin} (image {image.id})"
             boxes = _numbers(place, arrays["boxes"])
-            size = (arrays["size"][0], arrays["size"][1]) if "size" in arrays else image.size
+            size = _stored_size(place, arrays) or image.size
             if size is None and image.id in photographs:
                 size = photograph_size(photographs[image.id])
             unsized += size is None and are_pixels(boxes)
@@ -110,7 +110,7 @@ class _ArraySource:
         if not (self._photographs and unsized and self.has_boxes()):
             return {}
         ((_, origin, sample),) = self._load(unsized[:1])
-        if "size" in sample or not are_pixels(_numbers(origin, sample["boxes"])):
+        if _stored_size(origin, sample) or not are_pixels(_numbers(origin, sample["boxes"])):
             return {}
         paths = find_photographs(self._photographs, unsized)
         return {image.id: path for image, path in zip(unsized, paths, strict=True)}
@@ -123,6 +123,11 @@ def _entries(stored: ArrayFiles, images: Sequence[CaptionedImage], part: Part) -
     if missing := [image.id for image in images if not matches[image.id]]:
         raise missing_error(stored.location, part, missing, len(images))
     return [only_match(image, matches[image.id]) for image in images]
+
+
+def _stored_size(place: str, arrays: Arrays) -> tuple[float, float] | None:
+    sides = [float(_numbers(place, arrays[side]).max(initial=0)) for side in SIDES if side in arrays]
+    return (sides[0], sides[1]) if len(sides) == 2 and all(side > 0 for side in sides) else None
 
 
 def _numbers(place: str, array: NDArray[Any]) -> NDArray[Any]:

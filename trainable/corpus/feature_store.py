@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainable.corpus.captions import CaptionedImage
+from trainable.corpus.half_precision import half_precision
 from trainable.corpus.regions import FeatureSource, ImageRegions, check_shape, missing_error
 from trainable.errors import InputError
 from trainable.progress import SILENT, Progress
 
 # HDF5 keeps its metadata in a first block of this size, and puts the first dataset straight after it.
 _FEATURES_START = 1 << 16
-_HALF_EXPONENT = 0x7C00
 
 
 class FeatureStore:
@@ -98,20 +98,6 @@ def _checked(stream: Iterable[ImageRegions], images: Sequence[CaptionedImage]) -
                 f"{place} has {len(features)} regions and {box_count} boxes. "
                 "Give features and boxes from one extraction."
             )
-        yield ImageRegions(regions.id, _half_precision(place, features), boxes)
+        yield ImageRegions(regions.id, half_precision(place, features), boxes)
     if awaited or first is None:
         raise missing_error("The source", "features", list(awaited), len(images))
-
-
-def _half_precision(place: str, features: NDArray[Any]) -> NDArray[np.float16]:
-    with np.errstate(over="ignore", invalid="ignore"):
-        half = np.ascontiguousarray(features, np.float16)
-    # An exponent of all ones is NaN or infinity. NumPy's isfinite is many times slower on float16.
-    if (half.view(np.uint16) & _HALF_EXPONENT).max() == _HALF_EXPONENT:
-        if not np.isfinite(features).all():
-            raise InputError(f"{place}: the features hold NaN or infinity. Extract them again.")
-        raise InputError(
-            f"{place}: a feature of magnitude {np.abs(features).max():g} is past half precision's 65,504. "
-            "Scale the features down."
-        )
-    return half

@@ -23,6 +23,11 @@ def image_id(value: str | int) -> str:
     return (number[1].lstrip("0") or "0") if number else name
 
 
+def can_name_image(value: object) -> bool:
+    """Whether a JSON value is text or a whole number."""
+    return value.is_integer() if isinstance(value, float) else type(value) in (str, int)
+
+
 def file_name(text: str) -> str:
     """`text` with forward slashes and composed accents, which Windows and macOS write otherwise."""
     return unicodedata.normalize("NFC", text.strip().replace("\\", "/")).removeprefix("./")

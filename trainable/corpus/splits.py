@@ -6,9 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainable.corpus.caption_tables import IMAGE_HEADERS, header_name
+from trainable.corpus.caption_tables import listed_images
 from trainable.corpus.captions import CaptionedImage, images_by_name
-from trainable.corpus.image_ids import file_name, image_id, is_file_name, is_same_file, some_of
+from trainable.corpus.image_ids import (
+    can_name_image,
+    file_name,
+    image_id,
+    is_file_name,
+    is_same_file,
+    some_of,
+)
 from trainable.corpus.text_files import is_json, parse_json, read_text
 from trainable.errors import InputError
 from trainable.keys import key_of
@@ -116,16 +123,13 @@ def _listed_splits(images: Sequence[CaptionedImage], lists: Mapping[str, Sequenc
 
 def _listed_names(path: Path, split: str | None = None) -> list[str]:
     text = read_text(path)
-    names = _json_names(path, parse_json(path, text), split) if is_json(text) else _text_names(text)
+    if is_json(path, text):
+        names = _json_names(path, parse_json(path, text), split)
+    else:
+        names = listed_images(path, text)
     if not names:
         raise InputError(f"{path} lists no images. Write one id or file name a line, or leave the list out.")
     return names
-
-
-def _text_names(text: str) -> list[str]:
-    cells = (line.strip().strip(",;").strip('"').strip() for line in text.split("\n"))
-    names = [cell for cell in cells if cell and (not cell.startswith("#") or is_file_name(cell))]
-    return names[1:] if names and header_name(names[0]) in IMAGE_HEADERS else names
 
 
 def _json_names(path: Path, content: Any, split: str | None) -> list[str]:
@@ -146,7 +150,7 @@ def _published_names(path: Path, content: Any, split: str) -> list[str]:
 def _checked_names(path: Path, entries: Any) -> list[str]:
     if isinstance(entries, list):
         names = [item.get("image_id", item.get("id")) if isinstance(item, dict) else item for item in entries]
-        if all(type(name) in (str, int, float) for name in names):
+        if all(map(can_name_image, names)):
             return [str(name) for name in names]
     raise InputError(
         f"{path} is not a list of images. Give a JSON list of ids or file names, a COCO captions file, "

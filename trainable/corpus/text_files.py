@@ -22,8 +22,8 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from error
 
 
-def is_json(text: str) -> bool:
-    return _JSON_START.match(text) is not None
+def is_json(path: Path, text: str) -> bool:
+    return path.suffix.lower() == ".json" or _JSON_START.match(text) is not None
 
 
 def parse_json(path: Path, text: str, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
