@@ -1,4 +1,4 @@
-"""Time the training loop's metrics against pycocoevalcap's scorers, and check that they agree.
+"""Time the n-gram metrics against pycocoevalcap's scorers, and check that they agree.
 
     python benchmarks/metrics.py REFERENCES... [--images 113287]
 
@@ -19,10 +19,13 @@ from pathlib import Path
 import numpy as np
 from pycocoevalcap.bleu.bleu import Bleu as ToolkitBleu
 from pycocoevalcap.cider.cider import Cider as ToolkitCider
+from pycocoevalcap.rouge.rouge import Rouge as ToolkitRouge
 
 from trainable.corpus.captions import read_captions
 from trainable.metrics.bleu import Bleu
 from trainable.metrics.cider import CiderD
+from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
+from trainable.metrics.registry import METRICS
 from trainable.text.tokenizer import tokenize
 
 BATCH, BATCHES, VALIDATION_IMAGES, REFERENCES = 50, 100, 5000, 5
@@ -64,6 +67,25 @@ def compare_validation(images: list[Captions]) -> float:
     return float(max(cider_gap, abs(bleu.corpus(candidates) - toolkit_bleu()[0][3])))
 
 
+def compare_scoring(texts: Sequence[Sequence[str]]) -> None:
+    """We start from raw text; pycocoevalcap is spared its Java tokeniser."""
+    references, candidates = [list(own[:-1]) for own in texts], [[own[-1]] for own in texts]
+
+    def score() -> None:
+        evaluation = Evaluation([str(image) for image in range(len(texts))], references)
+        outputs = Outputs(candidates)
+        for name in ("bleu", "rouge", "cider"):
+            METRICS[name].summarize(METRICS[name].statistics(evaluation, outputs, options))
+
+    options = MetricOptions()
+    words = [[tokenize(text) for text in own] for own in texts]
+    tokenised = for_toolkit([own[:-1] for own in words], [own[-1] for own in words])
+    bleu = partial(ToolkitBleu().compute_score, verbose=0)
+    scorers = bleu, ToolkitRouge().compute_score, ToolkitCider().compute_score
+    theirs = sum(seconds(partial(scorer, *tokenised)) for scorer in scorers)
+    print_row(f"BLEU, ROUGE-L and CIDEr-D of {len(texts):,} images, nothing prepared", seconds(score), theirs)
+
+
 def compare_reward(
     training: list[Captions], reward: CiderD, per_image: int, generator: random.Random
 ) -> None:
@@ -102,6 +124,7 @@ def main() -> int:
     for per_image in (5, 1):
         compare_reward(training, reward, per_image, generator)
     gap = compare_validation(images[:VALIDATION_IMAGES])
+    compare_scoring(texts[:VALIDATION_IMAGES])
     print(f"\nLargest difference from pycocoevalcap: {gap:.1e}")
     print(f"Preparing {len(training):,} × {REFERENCES} references: {preparation:.1f} s, ", end="")
     print(f"{kept / 1e6:.0f} MB kept, {peak / 1e6:.0f} MB at the peak")
