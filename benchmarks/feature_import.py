@@ -44,7 +44,8 @@ def make_features(folder: Path, form: str, count: int) -> tuple[Path, Path | Non
     features = np.maximum(random.normal(0.5, 1, (REGIONS, WIDTH)), 0).astype(np.float32)
     boxes = np.sort(random.uniform(0, min(SIZE), (REGIONS, 4)), axis=1).astype(np.float32)
     if form == "tsv":
-        row = b"\t".join([*(b"%d" % n for n in (*SIZE, REGIONS)), *map(base64.b64encode, (boxes, features))])
+        encoded = [base64.b64encode(array.tobytes()) for array in (boxes, features)]
+        row = b"%d\t%d\t%d\t" % (*SIZE, REGIONS) + b"\t".join(encoded)
         with (folder / "features.tsv").open("wb") as file:
             file.writelines(b"%d\t%b\r\n" % (number, row) for number in range(count))
         return folder / "features.tsv", None

@@ -106,7 +106,7 @@ def _floats(encoded: memoryview) -> NDArray[np.float32]:
     from pybase64 import b64decode
 
     # Trimmed as a view, since the features are nearly all of the file.
-    start = 2 if encoded[:2] == b"b'" else 0  # the extraction script, run under Python 3, writes b'...'
+    start = 2 if bytes(encoded[:2]) == b"b'" else 0  # under Python 3, the extraction script writes b'...'
     ending = bytes(encoded[-16:])
     end = len(encoded) - len(ending) + len(ending.rstrip(b"' \t\r\n"))
     return np.frombuffer(b64decode(encoded[start:end], validate=True), "<f4")

@@ -109,7 +109,7 @@ class _ArraySource:
         unsized = [image for image in images if image.size is None]
         if not (self._photographs and unsized and self.has_boxes()):
             return {}
-        ((_, origin, sample),) = self._load(unsized[:1])
+        _, origin, sample = next(self._load(images))
         if _stored_size(origin, sample) or not are_pixels(_numbers(origin, sample["boxes"])):
             return {}
         paths = find_photographs(self._photographs, unsized)

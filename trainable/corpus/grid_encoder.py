@@ -3,11 +3,14 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from huggingface_hub import snapshot_download
 from numpy.typing import NDArray
+from torch import nn
 from torch.nn import functional
 from transformers import AutoModel
 from transformers.image_processing_base import ImageProcessingMixin
@@ -18,6 +21,7 @@ from trainable.errors import InputError
 
 _CPU_BATCH, _GPU_BATCH = 8, 64
 _DEFAULT_SIDE = 224
+_MODEL_FILES = ["*config.json", "model*.safetensors", "model.safetensors.index.json"]
 
 
 class GridEncoder:
@@ -26,7 +30,8 @@ class GridEncoder:
         self._device = choose_device()
         self._dtype = choose_dtype(self._device, "auto")
         model, preprocessing = _load(name)
-        self._model = model.eval().to(self._device, memory_format=torch.channels_last)
+        _fold_batch_norms(model.eval())
+        self._model = model.to(self._device, memory_format=torch.channels_last)
         self.side = _input_side(preprocessing)
         self.batch_size = _GPU_BATCH if self._device.type == "cuda" else _CPU_BATCH
         is_normalised = preprocessing.get("do_normalize", True)
@@ -60,15 +65,17 @@ class GridEncoder:
             return states
         # Class and register tokens come before the patches. Hierarchical transformers merge patches.
         side = min(math.isqrt(states.shape[1]), self.side // getattr(self._model.config, "patch_size", 1))
-        return states[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
+        return states[:, -side * side :].transpose(1, 2).reshape(len(states), -1, side, side)
 
 
 def _load(name: str) -> tuple[Any, dict[str, Any]]:
     try:
         with _quiet():
-            preprocessing, _ = ImageProcessingMixin.get_image_processor_dict(name)
+            # Given a hub model without safetensors, transformers would ask a public service to convert it.
+            folder = name if Path(name).is_dir() else snapshot_download(name, allow_patterns=_MODEL_FILES)
+            preprocessing, _ = ImageProcessingMixin.get_image_processor_dict(folder)
             model, report = AutoModel.from_pretrained(
-                name,
+                folder,
                 use_safetensors=True,
                 trust_remote_code=False,
                 dtype=torch.float32,
@@ -90,6 +97,18 @@ def _load(name: str) -> tuple[Any, dict[str, Any]]:
     if model.main_input_name != "pixel_values" or getattr(model.config, "mask_ratio", 0):
         raise InputError(f"The backbone {name} gives no grid of image features. Use a ResNet, ViT or DINOv2.")
     return model, preprocessing
+
+
+def _fold_batch_norms(model: nn.Module) -> None:
+    """Saves a pass over each feature map, and one of bf16's roundings."""
+    for layer in list(model.modules()):
+        convolution, normalisation = (
+            getattr(layer, "convolution", None),
+            getattr(layer, "normalization", None),
+        )
+        if isinstance(convolution, nn.Conv2d) and type(normalisation) is nn.BatchNorm2d:
+            layer.convolution = nn.utils.fuse_conv_bn_eval(convolution, normalisation)
+            layer.normalization = nn.Identity()
 
 
 def _input_side(preprocessing: dict[str, Any]) -> int:

@@ -41,6 +41,10 @@ def photographs(tmp_path_factory):
 def saved(folder, kind="resnet"):
     torch.manual_seed(0)
     model = MODELS[kind]().eval()
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):  # a new one is the identity
+            layer.running_mean.uniform_(-0.5, 0.5)
+            layer.running_var.uniform_(0.5, 2)
     model.save_pretrained(folder)
     preprocessing = {"size": {"shortest_edge": 32}, "image_mean": MEAN, "image_std": DEVIATION}
     (folder / "preprocessor_config.json").write_text(json.dumps(preprocessing))

@@ -134,6 +134,12 @@ def test_features_may_be_named_after_the_photograph(tmp_path):
     check(open_features(folder_of(tmp_path, FEATURES, "dog{}.npy")), named, boxes=None)
 
 
+def test_ids_name_the_features_where_file_names_are_other_images_ids(tmp_path):
+    crossed = [replace(IMAGES[0], file="42.jpg"), replace(IMAGES[1], file="7.jpg")]
+    source = open_features(folder_of(tmp_path / "f", FEATURES), folder_of(tmp_path / "b", RELATIVE), tmp_path)
+    check(source, crossed)
+
+
 def test_a_grid_gives_a_region_for_each_cell_and_a_vector_gives_one(tmp_path):
     check(open_features(folder_of(tmp_path, {"7": FEATURES["7"][None], "42": FEATURES["42"][0]})), boxes=None)
 
