@@ -1,0 +1,55 @@
+"""All that the metrics need from a trained model on one split."""
+
+import numpy as np
+import torch
+
+from trainable.config import Settings
+from trainable.decoding.captioning import Describer, region_batches
+from trainable.metrics.inputs import Outputs
+from trainable.metrics.retrieval import retrieval_ranks
+from trainable.models.butr import Butr
+from trainable.models.inputs import Sequences
+from trainable.models.protocol import Captioner
+from trainable.preparation.prepared import TokenSequences
+from trainable.text.planning import Layout
+from trainable.training.region_loader import RegionLoader
+
+_SENTENCES_AT_ONCE = 500
+
+
+def final_describer(model: Captioner, layout: Layout, settings: Settings) -> Describer:
+    return Describer(model, layout, settings.decode_beam, settings.decode_n_best, settings.decode_rerank)
+
+
+def generate_outputs(
+    model: Captioner,
+    layout: Layout,
+    settings: Settings,
+    loader: RegionLoader,
+    references: TokenSequences | None,
+) -> Outputs:
+    found = final_describer(model, layout, settings).split(loader)
+    text_ranks = image_ranks = None
+    if isinstance(model, Butr) and references is not None:
+        text_ranks, image_ranks = _ranks(model, loader, references)
+    return Outputs(
+        captions=[[caption.text for caption in captions] for captions in found],
+        plans=[list(captions[0].plan) for captions in found] if layout.generates_plan else None,
+        truncated=[captions[0].truncated for captions in found],
+        malformed=[captions[0].malformed for captions in found],
+        text_ranks=text_ranks,
+        image_ranks=image_ranks,
+    )
+
+
+@torch.no_grad()
+def _ranks(
+    model: Butr, loader: RegionLoader, references: TokenSequences
+) -> tuple[list[int], list[list[int]]]:
+    images = torch.cat([model.encode(regions)["image"] for regions in region_batches(loader)])
+    count = len(references.images)
+    sentences = [
+        model.sentence_vectors(Sequences(loader.send(references.padded(chosen[:, None]))))[:, 0]
+        for chosen in np.array_split(np.arange(count), -(-count // _SENTENCES_AT_ONCE))
+    ]
+    return retrieval_ranks(images.cpu().numpy(), torch.cat(sentences).cpu().numpy(), references.images)

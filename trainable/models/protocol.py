@@ -1,0 +1,79 @@
+"""What training and decoding need of a captioner."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trainable.config import Settings
+from trainable.models.inputs import Regions, Sequences
+from trainable.models.packing import Packing
+
+# Whatever depends only on the image, computed once. Every tensor's first dimension is images.
+Encoded = dict[str, Tensor]
+# What a decoder remembers. Every tensor's first dimension is images × hypotheses.
+State = list[Tensor]
+
+
+class Captioner(nn.Module, ABC):
+    output: nn.Linear  # hidden -> logits
+
+    def __init__(self, settings: Settings, vocabulary_size: int, feature_width: int) -> None:
+        super().__init__()
+
+    @abstractmethod
+    def encode(self, regions: Regions) -> Encoded: ...
+
+    @abstractmethod
+    def teacher_force(self, encoded: Encoded, sequences: Sequences) -> tuple[Tensor, Packing]:
+        """The last hidden layer [rows, width], and which position of `sequences` each row is."""
+
+    @abstractmethod
+    def begin(self, encoded: Encoded) -> State:
+        """The state of one empty hypothesis for each image."""
+
+    @abstractmethod
+    def step(self, encoded: Encoded, state: State, tokens: Tensor, position: int) -> tuple[Tensor, State]:
+        """Read `tokens` [images, hypotheses]; give the last hidden layer [images × hypotheses, width]."""
+
+    def log_probs(self, encoded: Encoded, sequences: Sequences) -> Tensor:
+        """Of each target [images, sequences, steps], in fp32 at least; zero at padding."""
+        return self.score_targets(*self.teacher_force(encoded, sequences), sequences)
+
+    def losses(self, regions: Regions, sequences: Sequences) -> list[Tensor]:
+        """One loss for each of the model's tasks. The first is the mean cross-entropy."""
+        return [-self.log_probs(self.encode(regions), sequences).sum() / sequences.real.sum()]
+
+    def shared_parameters(self) -> list[nn.Parameter]:
+        """Those that several tasks train."""
+        return []
+
+    def score_targets(self, hidden: Tensor, rows: Packing, sequences: Sequences) -> Tensor:
+        chosen = _TargetLogProbs.apply(self.output(hidden), rows.pack(sequences.targets))
+        return rows.spread(chosen).view(sequences.shape) * sequences.real
+
+
+def widened(values: Tensor) -> Tensor:
+    """bf16 as fp32; wider types as they are."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+class _TargetLogProbs(torch.autograd.Function):
+    """log_softmax and gather, a cache-sized block at a time, leaving the gradient in place of the logits."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, targets: Tensor) -> Tensor:
+        block = len(logits) if logits.is_cuda else max(8, 2**17 // logits.shape[1])
+        chosen = []
+        for rows, wanted in zip(logits.detach().split(block), targets[:, None].split(block), strict=True):
+            log_probs = widened(rows).log_softmax(1)
+            chosen.append(log_probs.gather(1, wanted))
+            rows.copy_(log_probs.exp_().scatter_(1, wanted, chosen[-1].expm1()))
+        ctx.save_for_backward(logits)
+        return torch.cat(chosen)[:, 0]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        (excess,) = ctx.saved_tensors
+        return excess.mul_(-gradient[:, None].to(excess.dtype)), None
