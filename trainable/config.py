@@ -208,6 +208,10 @@ class Settings(BaseModel):
             if values[attribute] is not None and (when is None or when.holds(self))
         }
 
+    def uses(self, name: str) -> bool:
+        when = DEFINITIONS[name][1]
+        return when is None or when.holds(self)
+
     def of_stage(self, stage: Stage) -> dict[str, Any]:
         return {name: value for name, value in self.used.items() if STAGE_OF[name] == stage}
 

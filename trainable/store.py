@@ -58,6 +58,12 @@ class Store:
                 f"format {FORMAT_VERSION}. Upgrade capsweep."
             )
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Store) and other.location == self.location
+
+    def __hash__(self) -> int:
+        return hash(self.location)
+
     def exists(self, path: str) -> bool:
         return bool(self._fs.get_file_info(self._full(path)).type != fs.FileType.NotFound)
 
@@ -112,6 +118,7 @@ class Store:
         target = self.local_root / path
         with _scratch_beside(target) as scratch:
             yield scratch
+            self._before_change()
             if self.is_remote:
                 fs.copy_files(str(scratch), self._full(path), destination_filesystem=self._fs)
             else:
@@ -134,7 +141,7 @@ class Store:
 
     def ensure_folder(self, folder: str, build: Callable[[Path], object]) -> Path:
         """A real folder of files that never change, which `build` fills unless it is already stored."""
-        if not self.exists(f"{folder}/{_FOLDER_LISTING}"):
+        if not self.has_folder(folder):
             with tempfile.TemporaryDirectory() as scratch:
                 build(Path(scratch))
                 files = [file for file in sorted(Path(scratch).rglob("*")) if file.is_file()]
@@ -145,6 +152,9 @@ class Store:
                 self.write_json(f"{folder}/{_FOLDER_LISTING}", names)
         return self.local_folder(folder)
 
+    def has_folder(self, folder: str) -> bool:
+        return self.exists(f"{folder}/{_FOLDER_LISTING}")
+
     def local_folder(self, folder: str) -> Path:
         """The real folder of an earlier `ensure_folder`."""
         for name in json.loads(self.read_bytes(f"{folder}/{_FOLDER_LISTING}")):
@@ -153,12 +163,16 @@ class Store:
 
     def delete(self, path: str) -> None:
         """Remove a file or a folder, if it is there."""
+        self._before_change()
         info = self._fs.get_file_info(self._full(path))
         with suppress(FileNotFoundError):
             if info.is_file:
                 self._fs.delete_file(info.path)
             elif info.type == fs.FileType.Directory:
                 self._fs.delete_dir(info.path)
+
+    def _before_change(self) -> None:
+        """A subclass may refuse."""
 
     def _full(self, path: str) -> str:
         return f"{self._root}/{path}"

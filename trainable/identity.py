@@ -1,0 +1,49 @@
+"""The key of each stage: its settings, the digests of only the data it reads, and its parent's key."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from trainable.config import Settings
+from trainable.errors import InputError
+from trainable.keys import key_of
+from trainable.preparation.sources import Sources
+
+# Bump one whenever that stage's results would change. Later stages follow through their parent's key.
+REVISIONS = {"text": 1, "train": 1, "self_critical": 1, "decode": 1}
+
+
+@dataclass(frozen=True)
+class StageKeys:
+    models: tuple[str, ...]  # of the cross-entropy stage, then of the self-critical one if there is one
+    trial: str
+
+
+def data_identity(sources: Sources, settings: Settings) -> list[str | None]:
+    """What training reads. Raises InputError where the data cannot serve this cell."""
+    heldout = settings.heldout
+    sources.pairs(heldout)
+    identity = [
+        *(sources.pool(heldout, split).key for split in ("train", "val")),
+        sources.features_identity(heldout, ("train", "val")),
+        None if settings.planning == "standard" else sources.tags_identity(settings.tags),
+    ]
+    if settings.model == "ort" and not sources.has_boxes():
+        raise InputError("The model ort needs boxes, and the features have none. Set data.boxes.")
+    return identity
+
+
+def stage_keys(settings: Settings, data: Any) -> StageKeys:
+    models = [key_of(REVISIONS["text"], REVISIONS["train"], settings.of_stage("train"), data)]
+    if settings.self_critical != "none":
+        models.append(key_of(REVISIONS["self_critical"], settings.of_stage("self_critical"), models[0]))
+    return StageKeys(tuple(models), key_of(REVISIONS["decode"], settings.of_stage("decode"), models[-1]))
+
+
+def evaluation_name(sources: Sources, heldout: str | None, split: str) -> str:
+    """Names a trial's outputs on a split. Its key covers the validation data, but not the test data."""
+    if split == "val":
+        return split
+    pool = sources.pool(heldout, split)
+    if not pool.images:
+        raise InputError("There is no test split. List its images under data.splits.test.")
+    return f"{split}-{key_of(pool.key, sources.features_identity(heldout, [split]))}"

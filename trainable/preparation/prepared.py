@@ -1,0 +1,70 @@
+"""The stored data that a trial reads, and readers that a worker keeps between trials."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainable.store import Store
+from trainable.text.planning import Layout
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Paths inside the store. The content of each never changes."""
+
+    features: str
+    layout: str
+    splits: dict[str, str]  # split -> its ids and captions
+    sequences: dict[str, str]  # split -> its captions as token ids
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.features, self.layout, *self.splits.values(), *self.sequences.values()]
+
+
+@dataclass(frozen=True)
+class Split:
+    ids: list[str]
+    captions: list[list[str]]
+
+
+@dataclass(frozen=True)
+class TokenSequences:
+    """Sequence `i` is `tokens[offsets[i] : offsets[i + 1]]`, and belongs to the split's image `images[i]`."""
+
+    tokens: NDArray[np.int32]
+    offsets: NDArray[np.int64]
+    images: NDArray[np.int64]  # ascending
+
+    @classmethod
+    def of(cls, sequences: Sequence[Sequence[int]], images: Sequence[int]) -> "TokenSequences":
+        offsets = np.cumsum([0, *map(len, sequences)], dtype=np.int64)
+        return cls(np.fromiter(chain.from_iterable(sequences), np.int32), offsets, np.array(images, np.int64))
+
+    def padded(self, chosen: NDArray[Any], multiple: int = 1) -> NDArray[np.int64]:
+        """[*chosen.shape, steps + 1], with steps a multiple of `multiple`. -1 chooses an empty sequence."""
+        lengths = np.where(chosen < 0, 0, self.offsets[chosen + 1] - self.offsets[chosen])
+        columns = np.arange(-(-(lengths.max() - 1) // multiple) * multiple + 1)
+        found = self.tokens.take(self.offsets[chosen][..., None] + columns, mode="clip")
+        return np.where(columns < lengths[..., None], found, 0).astype(np.int64)
+
+
+@lru_cache(maxsize=6)
+def read_split(store: Store, path: str) -> Split:
+    return Split(**store.read_json(path))
+
+
+@lru_cache(maxsize=8)
+def read_layout(store: Store, path: str) -> Layout:
+    return Layout.from_json(store.read_json(path))
+
+
+@lru_cache(maxsize=2)
+def read_sequences(store: Store, path: str) -> TokenSequences:
+    with np.load(store.local(path), allow_pickle=False) as arrays:
+        return TokenSequences(**arrays)

@@ -1,0 +1,159 @@
+"""Stores whatever a cell reads and the workspace lacks: splits, tags, vocabulary, token ids, features."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cached_property
+
+from trainable.config import Settings
+from trainable.corpus.captions import CaptionedImage
+from trainable.corpus.feature_store import write_features
+from trainable.errors import InputError
+from trainable.identity import REVISIONS
+from trainable.keys import key_of
+from trainable.preparation.prepared import Inputs, TokenSequences, read_layout, read_split
+from trainable.preparation.sources import Sources
+from trainable.store import Store
+from trainable.syntax.heldout import Pool, hold_out, images_per_pair, leaks
+from trainable.text.planning import Layout
+from trainable.text.tokenizer import tokenize
+from trainable.text.vocabulary import Vocabulary, fit_subwords, fit_words
+
+_VOCABULARY_SETTINGS = ("vocab", "segmenter", "words.max", "words.min_count")
+Words = list[list[str]]
+
+
+class Preparer:
+    def __init__(self, sources: Sources, store: Store, workers: int = 1) -> None:
+        self._sources, self._store, self._workers = sources, store, workers
+        self._progress = sources.progress
+        self._known: set[str] = set()
+        self._latest_words: dict[str, tuple[Words, list[int]]] = {}
+        self._parsed_pools: dict[str, Pool] = {}
+
+    def locate(self, settings: Settings, splits: Sequence[str]) -> Inputs:
+        """Where the cell's data goes, for training and for scoring `splits`."""
+        keys = {split: self._sources.pool(settings.heldout, split).key for split in ("train", *splits)}
+        tags = None if settings.planning == "standard" else self._sources.tags_identity(settings.tags)
+        limits = [settings.text_max_words, settings.text_truncate]
+        text = f"prepared/text/{key_of(self._vocabulary_key(settings), settings.planning, tags, limits)}"
+        encoded = keys if settings.model == "butr" else ["train"]  # retrieval ranks the references
+        return Inputs(
+            features=self._features_path,
+            layout=f"{text}/layout.json",
+            splits={split: f"prepared/splits/{key}.json" for split, key in keys.items()},
+            sequences={split: f"{text}/{split}-{keys[split]}.npz" for split in encoded},
+        )
+
+    def prepare(self, cells: Sequence[Settings], splits: Sequence[str]) -> None:
+        """The quick steps of all cells come first, so that bad input is refused before the slow ones."""
+        located = {self.locate(cell, splits).sequences["train"] + cell.model: cell for cell in cells}
+        distinct = [(cell, self.locate(cell, splits)) for cell in located.values()]
+        distinct.sort(key=lambda pair: pair[1].splits["train"])
+        for cell, inputs in distinct:
+            for split, path in inputs.splits.items():
+                if self._lacks(path):
+                    self._write_split(cell.heldout, split, path)
+            if self._lacks(inputs.layout):
+                self._vocabulary(cell, inputs)
+        wanting = [pair for pair in distinct if any(map(self._lacks, pair[1].sequences.values()))]
+        for cell, inputs in self._progress.track(wanting, "Encoding captions", len(wanting)):
+            for split, path in inputs.sequences.items():
+                if self._lacks(path) or self._lacks(inputs.layout):
+                    self._write_sequences(cell, inputs, split)
+        if cells and self._lacks(self._features_path):
+            with self._store.writing(self._features_path) as file:
+                write_features(file, self._sources.features, self._sources.all_images, self._progress)
+
+    @cached_property
+    def _features_path(self) -> str:
+        images = self._sources.all_images
+        key = key_of(self._sources.digest_features(images), [image.id for image in images])
+        return f"prepared/features/{key}.h5"
+
+    def _lacks(self, path: str) -> bool:
+        if path not in self._known and self._store.exists(path):
+            self._known.add(path)
+        return path not in self._known
+
+    def _write_split(self, heldout: str | None, split: str, path: str) -> None:
+        images = self._sources.pool(heldout, split).images
+        if heldout is not None and self._sources.is_derived(heldout):
+            images = self._held_out(heldout, split, images)
+        elif heldout is not None:
+            self._progress.note(f"{heldout}: {len(images):,} {split} images, as published.")
+        content = {"ids": [image.id for image in images], "captions": [image.captions for image in images]}
+        self._store.write_json(path, content)
+
+    def _held_out(self, heldout: str, split: str, images: list[CaptionedImage]) -> list[CaptionedImage]:
+        pairs, training = self._sources.pairs(heldout), self._parsed(heldout, "train")
+        chosen = hold_out(pairs, training, self._parsed(heldout, split) if split == "test" else {})[split]
+        if not chosen:
+            raise InputError(f"{heldout}: no validation or test image has one of its pairs to test on.")
+        fact = ""
+        if split == "train":
+            if found := leaks(pairs, {image: training[image] for image in chosen}):
+                raise RuntimeError(f"A held-out pair reached training: {found[0]}")
+            fact = "; no caption of theirs has a held-out pair"
+        elif split == "val":
+            counts = images_per_pair(pairs, {image: training[image] for image in chosen})
+            fact = f" ({', '.join(f'{name} {count:,}' for name, count in counts.items())})"
+        self._progress.note(f"{heldout}: {len(chosen):,} {split} images{fact}.")
+        kept = set(chosen)
+        return [image for image in images if image.id in kept]
+
+    def _parsed(self, heldout: str, split: str) -> Pool:
+        if split not in self._parsed_pools:  # every derived set has the same pools
+            images = self._sources.pool(heldout, split).images
+            words = [tokenize(caption) for image in images for caption in image.captions]
+            parses = iter(self._sources.syntax.parses(words, self._store, self._progress, self._workers))
+            self._parsed_pools[split] = {image.id: [next(parses) for _ in image.captions] for image in images}
+        return self._parsed_pools[split]
+
+    def _words(self, path: str) -> tuple[Words, list[int]]:
+        """A split's captions, and the image of each."""
+        if path not in self._latest_words:
+            captions = read_split(self._store, path).captions
+            words = [tokenize(caption) for of_image in captions for caption in of_image]
+            images = [image for image, of_image in enumerate(captions) for _ in of_image]
+            self._latest_words = dict(list(self._latest_words.items())[-2:]) | {path: (words, images)}
+        return self._latest_words[path]
+
+    def _vocabulary_key(self, settings: Settings) -> str:
+        chosen = [settings.used.get(name) for name in _VOCABULARY_SETTINGS]
+        return key_of(REVISIONS["text"], self._sources.pool(settings.heldout, "train").key, chosen)
+
+    def _vocabulary(self, settings: Settings, inputs: Inputs) -> Vocabulary:
+        path = f"prepared/vocabularies/{self._vocabulary_key(settings)}.json"
+        if self._lacks(path):
+            words, _ = self._words(inputs.splits["train"])
+            if settings.vocab == "word":
+                vocabulary = fit_words(words, settings.words_max, settings.words_min_count)
+            else:
+                vocabulary = fit_subwords(words, settings.vocab, settings.segmenter)
+            self._store.write_json(path, vocabulary.to_json())
+        return Vocabulary.from_json(self._store.read_json(path))
+
+    def _write_sequences(self, settings: Settings, inputs: Inputs, split: str) -> None:
+        words, images = self._words(inputs.splits[split])
+        plans = None
+        if settings.planning != "standard":
+            plans = self._sources.syntax.tags(
+                settings.tags, words, self._store, self._progress, self._workers
+            )
+        limit = settings.text_max_words
+        if settings.text_truncate:  # after tagging, so that the parser sees whole sentences
+            words, plans = [caption[:limit] for caption in words], plans and [plan[:limit] for plan in plans]
+        if self._lacks(inputs.layout):
+            assert split == "train"
+            fitted = Layout.fit(
+                settings.planning, self._vocabulary(settings, inputs), words, plans or (), limit
+            )
+            self._store.write_json(inputs.layout, fitted.to_json())
+        written = read_layout(self._store, inputs.layout).write(words, plans)
+        if split == "train":
+            kept = [found if caption else [] for caption, found in zip(words, written, strict=True)]
+        else:
+            kept = [found[:1] for found in written]
+        owners = [image for image, found in zip(images, kept, strict=True) for _ in found]
+        sequences = TokenSequences.of([sequence for found in kept for sequence in found], owners)
+        self._store.write_arrays(inputs.sequences[split], asdict(sequences))

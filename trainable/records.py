@@ -1,0 +1,86 @@
+"""What the store holds about a trial.
+
+models/<key>/   checkpoint-<step>.npz while training; then weights.npz and, last, done.json
+trials/<key>/   record.json; for each scored split, captions.json and each metric's per-image statistics
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from trainable.keys import key_of
+from trainable.store import Store
+
+State = Literal["pending", "running", "finished", "pruned", "failed"]
+# One validated epoch: epoch, step, time, seconds, loss, lr, Bleu_4, CIDEr, `score` (whichever of those two
+# selects), `last` (1 if training ended there) and, under GradNorm, each task's loss and weight.
+Epoch = dict[str, float]
+
+
+@dataclass
+class Record:
+    key: str
+    settings: dict[str, Any]
+    state: State = "running"
+    history: dict[str, list[Epoch]] = field(default_factory=dict)  # by stage, in order
+    scores: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)  # evaluation -> signature
+    unscored: dict[str, str] = field(default_factory=dict)  # signature -> why the metric failed
+    failure: str | None = None
+    traceback: str | None = None
+    parameters: int | None = None
+    vocabulary_size: int | None = None
+    environment: dict[str, str] = field(default_factory=dict)  # device, precision, versions, commit
+    decode_seconds: float = 0.0
+    models: list[str] = field(default_factory=list)  # the keys of its training stages
+    inputs: dict[str, Any] = field(default_factory=dict)  # `prepared.Inputs`
+    extractor: dict[str, Any] | None = None  # the backbone's name and grid side, for new photographs
+    started: float = 0.0
+    ended: float | None = None
+
+    @property
+    def epochs(self) -> list[Epoch]:
+        """Those of the latest stage."""
+        return next(reversed(self.history.values()), [])
+
+    @property
+    def best(self) -> Epoch | None:
+        return best_epoch(self.epochs) if self.epochs else None
+
+    @property
+    def device_seconds(self) -> float:
+        return self.decode_seconds + sum(
+            epoch["seconds"] for stage in self.history.values() for epoch in stage
+        )
+
+    def write(self, store: Store) -> None:
+        store.write_json(record_path(self.key), vars(self))
+
+
+def best_epoch(history: list[Epoch]) -> Epoch:
+    """The first with the highest score, since only a strict improvement counts."""
+    return max(history, key=lambda epoch: epoch["score"])
+
+
+def read_record(store: Store, key: str) -> Record | None:
+    stored = store.read_json(record_path(key))
+    return None if stored is None else Record(**stored)
+
+
+def record_path(key: str) -> str:
+    return f"trials/{key}/record.json"
+
+
+def captions_path(key: str, evaluation: str) -> str:
+    """JSON: `image_ids`, and the fields of `metrics.inputs.Outputs`."""
+    return f"trials/{key}/{evaluation}/captions.json"
+
+
+def statistics_path(key: str, evaluation: str, signature: str) -> str:
+    return f"trials/{key}/{evaluation}/{signature.partition('|')[0]}-{key_of(signature)}.npz"
+
+
+def weights_path(model_key: str) -> str:
+    return f"models/{model_key}/weights.npz"
+
+
+def done_path(model_key: str) -> str:
+    return f"models/{model_key}/done.json"

@@ -1,0 +1,134 @@
+"""The training loop of both stages: steps, validation, early stopping and checkpoints."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import torch
+
+from trainable.device import seed_generators
+from trainable.errors import DivergedError
+from trainable.keys import seed_of
+from trainable.models.protocol import Captioner
+from trainable.records import Epoch, best_epoch
+from trainable.training.checkpoints import Checkpoints
+from trainable.training.objective import Objective
+from trainable.training.optimizer import FlatAdam, learning_rate
+
+_REPORT_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Schedule:
+    seed: int
+    lr: float
+    shape: str
+    warmup_steps: int
+    max_epochs: int
+    patience: int
+    selects_by: str  # a key of the validation scores
+    checkpoint_seconds: float
+
+
+@dataclass
+class Position:
+    """Each step reseeds the generators from its number, so this is also the whole random state."""
+
+    epoch: int = 0  # finished ones
+    batch: int = 0  # finished within the epoch
+    step: int = 0
+    seconds: float = 0.0  # spent on the current epoch
+    history: list[Epoch] = field(default_factory=list)
+
+
+class Training:
+    def __init__(
+        self,
+        model: Captioner,
+        optimizer: FlatAdam,
+        objective: Objective,
+        schedule: Schedule,
+        validate: Callable[[], dict[str, float]],
+        checkpoints: Checkpoints,
+    ) -> None:
+        self._model, self._optimizer, self._objective = model, optimizer, objective
+        self._schedule, self._validate, self._checkpoints = schedule, validate, checkpoints
+        self._sums = optimizer.weights.new_zeros(len(objective.names))  # of this epoch's figures
+        self.position = Position()
+        self.best_weights = torch.empty(0)
+        if saved := checkpoints.latest():
+            tensors, facts = saved
+            optimizer.load(tensors)
+            for name, own in (objective.state() | {"sums": self._sums}).items():
+                own.copy_(tensors[name])
+            self.position, self.best_weights = Position(**facts), tensors.get("best", tensors["weights"])
+
+    def validate_start(self) -> None:
+        """Enter the starting weights as epoch 0, so that a stage that only worsens them keeps them."""
+        if not self.position.history:
+            self._enter_epoch({})
+
+    def run(self) -> Iterator[float]:
+        """Train until done. Yields the epochs done so far, after each one and every few seconds."""
+        schedule, position = self._schedule, self.position
+        while not (position.history and position.history[-1]["last"]):
+            batches = self._objective.batches(position.epoch)
+            reported = saved = time.monotonic()
+            self._model.train()
+            while position.batch < len(batches):
+                position.step += 1
+                lr = learning_rate(
+                    schedule.shape, schedule.lr, position.step, position.epoch, schedule.warmup_steps
+                )
+                seed_generators(seed_of(schedule.seed, position.step), self._sums.device)
+                self._sums += self._objective.backward(batches[position.batch])
+                self._optimizer.step(lr)
+                position.batch += 1
+                is_due = time.monotonic() - reported >= min(_REPORT_SECONDS, schedule.checkpoint_seconds)
+                if is_due and position.batch < len(batches):
+                    self._means()
+                    position.seconds += time.monotonic() - reported
+                    if time.monotonic() - saved >= schedule.checkpoint_seconds:
+                        self._save()
+                        saved = time.monotonic()
+                    yield position.epoch + position.batch / len(batches)
+                    reported = time.monotonic()
+            figures = self._means() | {"lr": lr}
+            position.seconds += time.monotonic() - reported
+            position.epoch += 1
+            self._enter_epoch(figures)
+            if not position.history[-1]["last"]:
+                self._save()
+                yield position.epoch
+
+    def _means(self) -> dict[str, float]:
+        """The only place where the host waits for the device."""
+        means = (self._sums / self.position.batch).tolist()
+        if not all(map(math.isfinite, means)):
+            raise DivergedError(
+                f"The loss stopped being finite in epoch {self.position.epoch + 1}. Lower the learning rate."
+            )
+        return dict(zip(self._objective.names, means, strict=True))
+
+    def _enter_epoch(self, figures: dict[str, float]) -> None:
+        position, schedule, started = self.position, self._schedule, time.monotonic()
+        self._model.eval()
+        scores = self._validate()
+        entry = {"epoch": position.epoch, "step": position.step, **figures, **scores}
+        entry |= {"score": scores[schedule.selects_by], "time": time.time()}
+        entry["seconds"] = position.seconds + time.monotonic() - started
+        position.history.append(entry)
+        waited = position.epoch - best_epoch(position.history)["epoch"]
+        entry["last"] = int(position.epoch >= schedule.max_epochs or waited >= schedule.patience)
+        if not waited:
+            self.best_weights = self._optimizer.weights.to("cpu", copy=True)
+        position.batch, position.seconds = 0, 0.0
+        self._sums.zero_()
+
+    def _save(self) -> None:
+        position = self.position
+        tensors = self._optimizer.state() | self._objective.state() | {"sums": self._sums}
+        if not position.history or best_epoch(position.history)["step"] != position.step:
+            tensors["best"] = self.best_weights
+        self._checkpoints.save(position.step, tensors, vars(position))

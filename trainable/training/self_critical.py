@@ -1,0 +1,92 @@
+"""The second stage: self-critical training on CIDEr-D (Rennie et al., 2017; Cornia et al., 2020).
+
+Captions are drawn without gradients, then scored in one teacher-forced pass over the same encoding.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from trainable.config import Settings
+from trainable.decoding.beam_search import BeamSearch
+from trainable.decoding.sampling import sample
+from trainable.keys import seed_of
+from trainable.metrics.cider import CiderD
+from trainable.models.inputs import Sequences
+from trainable.models.protocol import Captioner
+from trainable.text.planning import Layout
+from trainable.text.tokenizer import tokenize
+from trainable.text.vocabulary import END, PAD, SPECIALS
+from trainable.training.objective import Objective
+from trainable.training.optimizer import FlatAdam
+from trainable.training.region_loader import RegionLoader
+
+
+class Reward:
+    """CIDEr-D of the words and the end token. Without the end, stopping in mid-phrase would pay."""
+
+    def __init__(self, layout: Layout, references: Sequence[Sequence[str]]) -> None:
+        self._layout = layout
+        self._cider = CiderD([[[*tokenize(text), SPECIALS[END]] for text in texts] for texts in references])
+
+    def __call__(self, tokens: Tensor, images: NDArray[Any]) -> NDArray[np.float64]:
+        """[images, captions, steps] -> [images, captions]"""
+        captions = [self._layout.read(row) for row in tokens.flatten(0, 1).tolist()]
+        words = [
+            caption.words if caption.truncated else (*caption.words, SPECIALS[END]) for caption in captions
+        ]
+        return self._cider.scores(words, images.repeat(tokens.shape[1]).tolist()).reshape(tokens.shape[:2])
+
+
+class SelfCritical(Objective):
+    names = ("loss", "reward")
+
+    def __init__(
+        self,
+        settings: Settings,
+        model: Captioner,
+        optimizer: FlatAdam,
+        loader: RegionLoader,
+        layout: Layout,
+        references: Sequence[Sequence[str]],
+    ) -> None:
+        self._settings, self._model, self._optimizer, self._loader = settings, model, optimizer, loader
+        self._layout, self._search, self._reward = (
+            layout,
+            BeamSearch(model, layout),
+            Reward(layout, references),
+        )
+        for parameter in model.shared_parameters():
+            parameter.requires_grad_(False)  # the ranker that reorders the beam reads these
+
+    def batches(self, epoch: int) -> Sequence[NDArray[Any]]:
+        random = np.random.default_rng(seed_of("self-critical", self._settings.seed, epoch))
+        order, size = random.permutation(len(self._loader)), self._settings.self_critical_images
+        return np.split(order, range(size, len(order), size))
+
+    def backward(self, batch: NDArray[Any]) -> Tensor:
+        model, count = self._model, self._settings.self_critical_samples
+        regions = self._loader(batch)
+        encoded = model.encode(regions)
+        if self._settings.self_critical == "beam":
+            tokens = self._search(encoded, count, count).tokens
+            rewards, found = self._reward(tokens, batch), (tokens[..., 0] != PAD).cpu().numpy()
+            baseline = (rewards * found).sum(1, keepdims=True) / found.sum(1, keepdims=True)
+            divisor = tokens.numel()
+        else:
+            tokens = sample(model, self._layout, encoded, count)
+            with torch.no_grad():
+                greedy = self._search(model.eval().encode(regions), 1, 1).tokens
+            model.train()
+            rewards, baseline = self._reward(tokens, batch), self._reward(greedy, batch)
+            divisor = int((tokens != PAD).sum())
+        log_probs = model.log_probs(encoded, Sequences.opened(self._layout.opening, tokens)).sum(2)
+        loss = -(torch.from_numpy(rewards - baseline).to(log_probs) * log_probs).sum() / divisor
+        loss.backward()
+        self._optimizer.receive([parameter.grad for parameter in model.parameters()])
+        model.zero_grad()
+        return torch.stack([loss.detach(), loss.new_tensor(rewards.mean())])

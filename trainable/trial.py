@@ -1,0 +1,139 @@
+"""One trial from start to scores: train, self-critical, decode, score. Stored stages are skipped."""
+
+import time
+import traceback
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, fields
+from typing import TYPE_CHECKING
+
+from trainable.config import STAGES, Stage
+from trainable.errors import DivergedError, SupersededError
+from trainable.job import Job
+from trainable.ownership import OwnedStore
+from trainable.preparation.prepared import read_sequences, read_split
+from trainable.provenance import versions
+from trainable.recipes import resolve
+from trainable.records import Record, captions_path, done_path, read_record, weights_path
+from trainable.scoring import score_split
+
+if TYPE_CHECKING:
+    from trainable.training.stages import Cell
+
+OUT_OF_GPU_MEMORY = "The GPU ran out of memory"
+
+
+@dataclass(frozen=True)
+class Update:
+    record: Record
+    epochs: float = 0.0  # done in the current stage, the unfinished one included
+
+
+def run_trial(job: Job) -> Generator[Update, None, None]:
+    """Yields every few seconds and after each epoch. The last update is finished or failed."""
+    trial = _Trial(job)
+    record = trial.record
+    was_finished = record.state == "finished"
+    try:
+        if not was_finished:
+            record.state, record.failure, record.traceback, record.ended = "running", None, None, None
+            record.write(trial.store)
+            yield from trial.train()
+        for split in job.evaluations:
+            trial.decode(split)
+            score_split(trial.store, job, split, record)
+        record.state, record.ended = "finished", record.ended or time.time()
+        record.write(trial.store)
+    except SupersededError:
+        raise
+    except Exception as error:
+        record.state, record.failure, record.traceback = "failed", _cause(error), traceback.format_exc()
+        record.ended = time.time()
+        if not was_finished:  # a failure on the test split must not undo the validation result
+            with suppress(OSError):  # on a full disk the driver still hears of it
+                record.write(trial.store)
+    yield Update(record)
+
+
+def _cause(error: Exception) -> str:
+    if type(error).__name__ == "OutOfMemoryError":
+        return f"{OUT_OF_GPU_MEMORY}: {str(error).partition('. GPU ')[0]}"
+    return str(error) if isinstance(error, DivergedError) else f"{type(error).__name__}: {error}"
+
+
+class _Trial:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.store = OwnedStore(job.workspace, job.keys.models[0], job.token)
+        self.record = read_record(self.store, job.keys.trial) or Record(job.keys.trial, job.settings)
+        self.record.models, self.record.extractor = list(job.keys.models), job.extractor
+        self.record.started = self.record.started or time.time()
+        inputs, earlier = asdict(job.inputs), self.record.inputs
+        for by_split in ("splits", "sequences"):  # a run without the test split keeps an earlier one's
+            inputs[by_split] = earlier.get(by_split, {}) | inputs[by_split]
+        self.record.inputs = inputs
+
+    @property
+    def _cell(self) -> "Cell":
+        from trainable.training.stages import Cell  # re-scoring needs no torch
+
+        return Cell(self.store, resolve(self._job.settings), self._job.inputs)
+
+    def train(self) -> Iterator[Update]:
+        record, parent = self.record, None
+        record.history = {}
+        for stage, key in zip(STAGES, self._job.keys.models, strict=False):
+            if not self.store.exists(done_path(key)):
+                yield from self._train_stage(stage, key, parent)
+            done = self.store.read_json(done_path(key))
+            record.history[stage], record.environment = done["history"], done["environment"]
+            record.parameters, record.vocabulary_size = done["parameters"], done["vocabulary_size"]
+            self._clear_checkpoints(key)
+            parent = key
+
+    def decode(self, split: str) -> None:
+        path, inputs = captions_path(self.record.key, self._job.evaluations[split]), self._job.inputs
+        if self.store.exists(path):
+            return
+        from trainable.decoding.outputs import generate_outputs
+
+        cell, started = self._cell, time.monotonic()
+        references = (
+            read_sequences(self.store, inputs.sequences[split]) if split in inputs.sequences else None
+        )
+        model = cell.trained_model(self._job.keys.models[-1])
+        outputs = generate_outputs(model, cell.layout, cell.settings, cell.split_loader(split), references)
+        content = {field.name: getattr(outputs, field.name) for field in fields(outputs)}
+        self.store.write_json(
+            path, {"image_ids": read_split(self.store, inputs.splits[split]).ids, **content}
+        )
+        self.record.decode_seconds += time.monotonic() - started
+
+    def _train_stage(self, stage: Stage, key: str, parent: str | None) -> Iterator[Update]:
+        from trainable.device import describe, keep_freed_memory
+
+        keep_freed_memory()
+        cell, record = self._cell, self.record
+        training, optimizer = cell.training(stage, key, parent, self._job.checkpoint_seconds)
+        history = record.history[stage] = training.position.history
+        recorded = 0
+        for epochs in training.run():
+            if len(history) > recorded:
+                record.write(self.store)
+                recorded = len(history)
+            yield Update(record, epochs)
+        weights = {name: tensor.numpy() for name, tensor in optimizer.by_name(training.best_weights).items()}
+        self.store.write_arrays(weights_path(key), weights)
+        hardware = {"device": describe(cell.device), "precision": str(cell.dtype).removeprefix("torch.")}
+        done = {
+            "history": history,
+            "parameters": sum(array.size for array in weights.values()),
+            "vocabulary_size": len(cell.layout.vocabulary),
+            "environment": hardware | versions(),
+        }
+        self.store.write_json(done_path(key), done)
+
+    def _clear_checkpoints(self, key: str) -> None:
+        from trainable.training.checkpoints import Checkpoints
+
+        Checkpoints(self.store, key).clear()
