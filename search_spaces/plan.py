@@ -1,0 +1,168 @@
+"""A sweep's trials beside what the store holds of them: what every command shows or acts on."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from trainable.config import Stage
+from trainable.identity import StageKeys
+from trainable.records import Record, State, read_record
+from trainable.store import Store
+
+
+@dataclass
+class Trial:
+    key: str
+    settings: dict[str, Any]  # those that count; None for a searched one that has no value yet
+    models: tuple[str, ...] = ()  # empty while the key is provisional: data or a searched value is lacking
+    evaluations: dict[str, str] = field(default_factory=dict)  # split -> the name of its outputs
+    signatures: dict[str, str] = field(default_factory=dict)  # metric -> signature
+    unavailable: dict[str, str] = field(default_factory=dict)  # metric -> why it cannot be computed
+    study: str | None = None  # the study that asked for it, if one did
+    number: int | None = None  # within that study
+    is_row: bool = False  # a cell of the table, and not only a study's attempt
+    state: State = "pending"
+    record: Record | None = None
+
+    @property
+    def keys(self) -> StageKeys:
+        return StageKeys(self.models, self.key)
+
+    def stored_signatures(self, split: str = "val") -> dict[str, str]:
+        """Metric -> signature, of the scores that exist. One that cannot be computed here may be stored."""
+        stored = self.record.scores.get(self.evaluations.get(split, ""), {}) if self.record else {}
+        found = {metric: signature for metric, signature in self.signatures.items() if signature in stored}
+        for metric in self.unavailable:
+            earlier = [signature for signature in stored if signature.startswith(f"{metric}|")]
+            if len(earlier) == 1:
+                found[metric] = earlier[0]
+        return found
+
+    def scores(self, split: str = "val") -> dict[str, float]:
+        signatures = self.stored_signatures(split).values()
+        if not signatures or not self.record:
+            return {}
+        stored = self.record.scores[self.evaluations[split]]
+        return {name: value for signature in signatures for name, value in stored[signature].items()}
+
+    def missing(self, split: str = "val") -> dict[str, str]:
+        """Metric -> why it has no score."""
+        stored, failures = self.stored_signatures(split), self.record.unscored if self.record else {}
+        reasons = {
+            metric: failures.get(signature, "not scored yet") for metric, signature in self.signatures.items()
+        }
+        return {
+            metric: reason for metric, reason in (reasons | self.unavailable).items() if metric not in stored
+        }
+
+    @property
+    def needs_work(self) -> bool:
+        if self.state != "finished":
+            return self.state != "pruned"
+        scores = self.record.scores if self.record else {}
+        return any(
+            name not in scores or any(signature not in scores[name] for signature in self.signatures.values())
+            for name in self.evaluations.values()
+        )
+
+
+@dataclass
+class Attempt:
+    """One value that a study asked for."""
+
+    values: dict[str, Any]
+    state: State = "pending"
+    curve: list[float] = field(default_factory=list)  # validation scores, up to the verdict
+
+    @property
+    def objective(self) -> float | None:
+        return max(self.curve, default=None)
+
+
+@dataclass
+class Study:
+    """The search of one cell. The store holds its attempts, and Optuna's study is rebuilt from them."""
+
+    key: str
+    stage: Stage  # whose validation scores are the objective
+    settings: dict[str, Any]  # the cell's, with None for the searched ones
+    space: dict[str, dict[str, Any]]  # setting -> the fields of `schema.Range`
+    budget: int
+    attempts: list[Attempt] = field(default_factory=list)
+    trial_keys: list[str] = field(default_factory=list)  # one for each attempt of the budget
+
+    @property
+    def is_done(self) -> bool:
+        attempts = self.attempts[: self.budget]
+        return len(attempts) == self.budget and all(attempt.state != "pending" for attempt in attempts)
+
+    @property
+    def best(self) -> Attempt | None:
+        finished = [attempt for attempt in self.attempts[: self.budget] if attempt.state == "finished"]
+        return max(finished, key=lambda attempt: max(attempt.curve), default=None)
+
+    def write(self, store: Store) -> None:
+        store.write_json(study_path(self.key), [vars(attempt) for attempt in self.attempts])
+
+    def read(self, store: Store) -> None:
+        self.attempts = [Attempt(**attempt) for attempt in store.read_json(study_path(self.key)) or ()]
+
+
+@dataclass
+class Plan:
+    name: str
+    axes: list[str]  # the settings that the grids name, in their order
+    searched: list[str]
+    baseline: dict[str, Any]
+    metrics: list[str]
+    preset: str | None
+    data: dict[str, Any]  # the `data` section, as JSON
+    command: str  # runs, and so resumes, the sweep
+    trials: list[Trial] = field(default_factory=list)  # each once, studies' attempts included
+    rows: list[Trial] = field(
+        default_factory=list
+    )  # one for each cell: for a searched cell, at its best value
+    studies: list[Study] = field(default_factory=list)
+    collapsed: int = 0  # combinations that are the same cell as another
+    problems: list[str] = field(default_factory=list)  # each would stop a run
+
+    def to_json(self) -> dict[str, Any]:
+        def entries(trials: list[Trial]) -> list[dict[str, Any]]:
+            return [vars(trial) | {"record": None} for trial in trials]
+
+        listed = {trial.key for trial in self.trials}
+        return vars(self) | {
+            "trials": entries(self.trials),
+            "rows": [row.key if row.key in listed else entries([row])[0] for row in self.rows],
+            "studies": [vars(study) | {"attempts": []} for study in self.studies],
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any], store: Store, claimed: set[str]) -> "Plan":
+        trials = {
+            entry["key"]: Trial(**entry | {"models": tuple(entry["models"])}) for entry in stored["trials"]
+        }
+        studies = {entry["key"]: Study(**entry) for entry in stored["studies"]}
+        for study in studies.values():
+            study.read(store)
+        for trial in trials.values():
+            trial.record = read_record(store, trial.key)
+            trial.state = state_of(trial, studies.get(trial.study or ""), claimed)
+        rows = [trials[row] if isinstance(row, str) else Trial(**row) for row in stored["rows"]]
+        return cls(
+            **stored | {"trials": list(trials.values()), "rows": rows, "studies": list(studies.values())}
+        )
+
+
+def state_of(trial: Trial, study: Study | None, claimed: set[str]) -> State:
+    """`claimed` holds the models and studies of living drivers: without one, nothing is running."""
+    if study and trial.number is not None and trial.number < len(study.attempts) and not trial.is_row:  # noqa: SIM102
+        if study.attempts[trial.number].state == "pruned":
+            return "pruned"
+    state = trial.record.state if trial.record else "pending"
+    if state == "pruned" or (state == "running" and claimed.isdisjoint([*trial.models, trial.study])):
+        return "pending"
+    return state
+
+
+def study_path(key: str) -> str:
+    return f"studies/{key}.json"

@@ -1,0 +1,172 @@
+"""Works out a sweep's trials, their keys and their states. It changes nothing."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from search_spaces.expansion import Cell, expand
+from search_spaces.plan import Plan, Study, Trial, state_of
+from search_spaces.schema import Range, Sweep
+from trainable.availability import Availability
+from trainable.config import STAGE_OF, STAGES, Settings, Stage
+from trainable.errors import InputError
+from trainable.identity import data_identity, evaluation_name, stage_keys
+from trainable.keys import key_of
+from trainable.leases import claimed
+from trainable.preparation.sources import Sources
+from trainable.recipes import resolve
+from trainable.records import Record, read_record
+from trainable.store import Store
+
+
+class Planner:
+    def __init__(
+        self,
+        sweep: Sweep,
+        sources: Sources,
+        store: Store,
+        filters: Mapping[str, Sequence[Any]] | None = None,
+        test: bool = False,
+        command: str = "",
+    ) -> None:
+        self.sweep, self.sources, self.store, self.command = sweep, sources, store, command
+        self.splits = ("val", "test") if test else ("val",)
+        self.availability = Availability(sources, store, sweep.metrics)
+        self._all_cells = expand(sweep)
+        self._filters = filters or {}
+        if searched := self._filters.keys() & sweep.search.keys():
+            raise InputError(f"--only: {searched.pop()} is searched. Use --set to fix its value.")
+        self.cells = [cell for cell in self._all_cells if not filters or cell.matches(filters)]
+        if not self.cells:
+            raise InputError("--only matches no cell of the sweep. `capsweep plan` lists them.")
+        self.forget()
+
+    def forget(self) -> None:
+        """Read the store afresh in the next plan."""
+        self.claimed = claimed(self.store)
+        self.records: dict[str, Record | None] = {}
+        self._stored = set(self.store.names("trials"))
+        self._studies: dict[str, Study] = {}
+        self._trials: dict[frozenset[Any], Trial] = {}
+        self._fixed: dict[int, Trial] = {}
+        self._problems: dict[str, None] = {}
+
+    def plan(self, whole: bool = False) -> Plan:
+        """Of the chosen cells, or the `whole` sweep. A trial is the same object in successive plans."""
+        sweep, cells = self.sweep, self._all_cells if whole else self.cells
+        axes = [name for grid in sweep.grid for name in grid]
+        axes += ["self_critical"] * any(cell.settings.self_critical != "none" for cell in cells)
+        plan = Plan(
+            name=sweep.name,
+            axes=list(dict.fromkeys(axes)),
+            searched=list(sweep.search),
+            baseline=sweep.baseline,
+            metrics=list(sweep.metrics),
+            preset=sweep.preset,
+            data=sweep.data.model_dump(mode="json", exclude_defaults=True),
+            command=self.command,
+            collapsed=sum(len(cell.combinations) - 1 for cell in cells),
+        )
+        trials: dict[str, Trial] = {}
+        studies: dict[str, Study] = {}
+        for trial in self._trials.values():
+            trial.is_row = False
+        for cell in cells:
+            row = self._row(cell, trials, studies)
+            row.is_row = True
+            plan.rows.append(row)
+        plan.trials, plan.studies, plan.problems = (
+            list(trials.values()),
+            list(studies.values()),
+            list(self._problems),
+        )
+        for trial in plan.trials:
+            if trial.models:
+                if trial.key not in self.records:
+                    self.records[trial.key] = (
+                        read_record(self.store, trial.key) if trial.key in self._stored else None
+                    )
+                trial.record = self.records[trial.key]
+                trial.state = state_of(trial, self._studies.get(trial.study or ""), self.claimed)
+        return plan
+
+    def _row(self, cell: Cell, trials: dict[str, Trial], studies: dict[str, Study]) -> Trial:
+        """Also enters what the row needs: for each stage that has searched settings, a study."""
+        searched = [name for name in self.sweep.search if cell.settings.uses(name)]
+        if not searched:
+            if id(cell) not in self._fixed:
+                self._fixed[id(cell)] = self._trial(cell.settings)
+            return trials.setdefault(self._fixed[id(cell)].key, self._fixed[id(cell)])
+        chosen: dict[str, Any] = {}
+        for stage in STAGES:
+            space = {name: self.sweep.search[name] for name in searched if STAGE_OF[name] == stage}
+            if not space:
+                continue
+            anchor = cell.assigned | chosen | {"seed": cell.first_seed}
+            if stage == "train" and "self_critical" in anchor:
+                anchor["self_critical"] = "none"
+            study = self._study(stage, anchor, space)
+            if study.key not in studies:
+                studies[study.key] = study
+                for trial in self._attempts(study, anchor, space):
+                    trials.setdefault(trial.key, trial)
+            best = study.best if study.is_done else None
+            if best is None:
+                undecided = dict.fromkeys(name for name in searched if name not in chosen)
+                settings = cell.settings.used | chosen | undecided
+                row = Trial(
+                    key_of("undecided", settings), settings, state="failed" if study.is_done else "pending"
+                )
+                if settings != study.settings:  # otherwise one of the study's attempts will be the row
+                    trials[row.key] = row
+                return row
+            chosen |= best.values
+        row = self._trial(resolve(cell.assigned | chosen))
+        return trials.setdefault(row.key, row)
+
+    def _study(self, stage: Stage, anchor: dict[str, Any], space: dict[str, Range]) -> Study:
+        corner = {name: span.choices[0] if span.choices else span.low for name, span in space.items()}
+        example = self._trial(resolve(anchor | corner))
+        # The budget is not part of the key, so that raising it extends the study.
+        ranges = {name: span.model_dump(mode="json", exclude={"trials"}) for name, span in space.items()}
+        key = key_of(
+            "study", example.key if stage == "decode" or not example.models else example.models, ranges
+        )
+        if key not in self._studies:
+            budget = max(span.trials for span in space.values())
+            self._studies[key] = Study(key, stage, example.settings | dict.fromkeys(space), ranges, budget)
+            self._studies[key].read(self.store)
+        return self._studies[key]
+
+    def _attempts(self, study: Study, anchor: dict[str, Any], space: dict[str, Range]) -> list[Trial]:
+        attempts = []
+        for number in range(study.budget):
+            values = {name: span.first[number] for name, span in space.items() if number < len(span.first)}
+            if number < len(study.attempts):
+                values = study.attempts[number].values
+            if len(values) == len(space):
+                trial = self._trial(resolve(anchor | values))
+            else:
+                trial = Trial(key_of("undecided", study.key, number), study.settings | values)
+            if trial.study is None:
+                trial.study, trial.number = study.key, number
+            attempts.append(trial)
+        study.trial_keys = [trial.key for trial in attempts]
+        return attempts
+
+    def _trial(self, settings: Settings) -> Trial:
+        identity = frozenset(settings.used.items())
+        if identity not in self._trials:
+            self._trials[identity] = self._new_trial(settings)
+        return self._trials[identity]
+
+    def _new_trial(self, settings: Settings) -> Trial:
+        signatures, unavailable = self.availability.of(settings)
+        try:
+            keys = stage_keys(settings, data_identity(self.sources, settings))
+            evaluations = {
+                split: evaluation_name(self.sources, settings.heldout, split) for split in self.splits
+            }
+        except InputError as error:
+            self._problems[str(error)] = None
+            return Trial(key_of("without data", settings.used), settings.used, unavailable=unavailable)
+        return Trial(keys.trial, settings.used, keys.models, evaluations, signatures, unavailable)

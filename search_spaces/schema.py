@@ -1,0 +1,81 @@
+"""The sweep file."""
+
+import math
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+
+from trainable.preparation.data_config import DataConfig, Section, as_list
+
+MAX_COMBINATIONS = 50_000
+DEFAULT_METRICS = ("bleu", "rouge", "cider", "meteor", "recall", "retrieval", "diversity", "faults")
+PAPER_VALUES: dict[str, tuple[Any, ...]] = {"gradnorm.alpha": (1.5, 2.0, 2.5, 4.0)}
+
+Values = Annotated[tuple[Any, ...], BeforeValidator(as_list)]
+
+
+class Range(Section):
+    """Where Optuna looks for one setting: `low` to `high`, or among `choices`."""
+
+    low: int | float | None = Field(None, description="The least value. An integer setting gets integers.")
+    high: int | float | None = Field(None, description="The greatest value.")
+    log: bool = Field(False, description="Search on a logarithmic scale.")
+    choices: Values = Field((), description="The values to choose among, instead of a range.")
+    first: Values = Field((), description="Values to try first. For gradnorm.alpha, the paper's four.")
+    trials: int = Field(8, ge=1, le=1000, description="The budget of each cell's study.")
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> Self:
+        if self.choices:
+            if self.low is not None or self.high is not None or self.log:
+                raise ValueError("give either choices, or low and high")
+        elif self.low is None or self.high is None or not self.low < self.high:
+            raise ValueError("give low and high, with low below high, or give choices")
+        elif self.log and self.low <= 0:
+            raise ValueError("a logarithmic range needs low above 0")
+        if outside := [value for value in self.first if not self.holds(value)]:
+            raise ValueError(f"first has {outside[0]!r}, which is outside the range")
+        return self
+
+    def holds(self, value: Any) -> bool:
+        return value in self.choices if self.choices else bool(self.low <= value <= self.high)
+
+
+class Resources(Section):
+    cpus: int | None = Field(None, ge=1, description="Cores for each trial. Default: an even share.")
+    gpus: float | None = Field(
+        None, ge=0, le=1, description="A trial's share of a GPU; 0 for none. Default: by estimated memory."
+    )
+    max_concurrent: int | None = Field(None, ge=1, description="Trials at once. Default: as many as fit.")
+
+
+class Sweep(Section):
+    """One ablation grid. `loading.load_sweep` reads it from a file and checks its trial settings."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    name: str = Field(min_length=1, max_length=200, description="Default: the file's name.")
+    preset: str | None = Field(None, description="Start from this preset; the file's keys replace its keys.")
+    data: DataConfig = Field(DataConfig(), description="The corpus, or `demo`.")
+    base: dict[str, Any] = Field({}, description="Trial settings of every cell.")
+    grid: Annotated[tuple[dict[str, Values], ...], BeforeValidator(as_list)] = Field(
+        ({},), min_length=1, description="Trial setting -> its values. A list of grids is their union."
+    )
+    search: dict[str, Range] = Field({}, description="Trial setting -> a range; one study for each cell.")
+    baseline: dict[str, Any] = Field({}, description="The arm that the others are compared with.")
+    metrics: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
+        DEFAULT_METRICS, min_length=1, description="Each is computed where it applies."
+    )
+    resources: Resources = Field(Resources(), description="Never part of a result's identity.")
+    tracking_uri: str | None = Field(
+        None, description="An MLflow URI. Default: MLFLOW_TRACKING_URI, or SQLite in the workspace."
+    )
+    checkpoint_seconds: float = Field(600, gt=0, description="Between checkpoints inside an epoch.")
+
+    @model_validator(mode="after")
+    def _is_within_limits(self) -> Self:
+        count = sum(math.prod(map(len, grid.values())) for grid in self.grid)
+        count *= max((space.trials for space in self.search.values()), default=1)
+        if count > MAX_COMBINATIONS:
+            raise ValueError(f"the grid has {count:,} combinations, past the limit of {MAX_COMBINATIONS:,}")
+        return self
