@@ -1,6 +1,9 @@
 """CCG supertags, from depccg or from a Stanza tagger fitted to write them as the feature `Ccg`."""
 
+import io
+from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import redirect_stderr
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -63,7 +66,8 @@ class DepccgSupertagger(Annotator[Words]):
                 f"depccg cannot load the model in {folder} ({type(error).__name__}). "
                 "Run `depccg_en download` again."
             ) from error
-        return tagger, read_params(config.config)
+        options = Namespace(disable_category_dictionary=False, disable_seen_rules=False)
+        return tagger, read_params(config.config, options)
 
     def _predict(self, batch: Sequence[Words]) -> list[Words]:
         # depccg does not mask padding, so a sentence's scores would depend on longer ones beside it.
@@ -83,9 +87,10 @@ class DepccgSupertagger(Annotator[Words]):
         document, scores = parsing.apply_category_filters(document, scores, categories, allowed)
         roots = [Category.parse(name) for name in _ROOT_CATEGORIES]
         # Above `max_chunk_size` it would start a process pool of its own.
-        derivations = parsing.run(
-            document, scores, categories, roots, binary_rules, unary_rules, max_chunk_size=len(batch)
-        )
+        with redirect_stderr(io.StringIO()):  # its progress bar
+            derivations = parsing.run(
+                document, scores, categories, roots, binary_rules, unary_rules, max_chunk_size=len(batch)
+            )
         return [
             tuple(str(leaf.cat) for leaf in best.tree.leaves)
             if best.score > float("-inf")

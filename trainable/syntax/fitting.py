@@ -1,5 +1,6 @@
 """Fitting Stanza models offline: a CCG tagger on the user's corpus, and a tiny parser on a grammar."""
 
+import gzip
 import io
 import json
 import random
@@ -54,11 +55,11 @@ def fit_tagger(corpus: Path, folder: Path, progress: Progress = SILENT) -> float
         raise InputError(f"{folder} cannot be created: {error.strerror}. Name another folder.") from error
     random.Random(0).shuffle(sentences)
     tenth = min(len(sentences) // 10, _MAX_HELD_OUT)
-    test, development, train = sentences[:tenth], sentences[tenth : 2 * tenth], sentences[2 * tenth :]
+    test, train = sentences[:tenth], sentences[tenth:]
     steps = min(max(_EPOCHS * len(train) // _BATCH_SENTENCES, _MIN_STEPS), _MAX_STEPS)
     progress.note(f"Fitting on {len(train):,} sentences for {steps:,} steps; {len(test):,} are held out.")
-    options = f"{_TAGGER} {_SMALL} --max_steps {steps} --eval_interval {steps // 4}"
-    _fit({"pos": options}, train, development, folder, progress)
+    options = f"{_TAGGER} {_SMALL} --max_steps {steps} --eval_interval {steps}"
+    _fit({"pos": options}, [_with_flat_parse(tokens) for tokens in train], folder, progress)
     predicted = StanzaSupertagger(folder).annotate([[token.form for token in tokens] for tokens in test])
     hits = [
         token.ccg == tag
@@ -76,21 +77,29 @@ def fit_tiny_parser(sentences: Sequence[Sequence[Token]], folder: Path) -> None:
         "depparse": f"{_NETWORK} {_TINY} --no_xpos --no_ufeats --no_checkpoint --batch_size 300 "
         "--max_steps 150 --eval_interval 150",
     }
-    _fit(options, sentences, sentences[:20], folder, SILENT)
+    _fit(options, sentences, folder, SILENT)
+
+
+def _with_flat_parse(tokens: Sequence[Token]) -> list[Token]:
+    """Stanza's trainer insists on parts of speech and a tree."""
+    return [
+        token._replace(upos="X", head=1 if index else 0, deprel="dep" if index else "root")
+        for index, token in enumerate(tokens)
+    ]
 
 
 def _fit(
     options: Mapping[str, str],
     train: Sequence[Sequence[Token]],
-    development: Sequence[Sequence[Token]],
     folder: Path,
     progress: Progress,
 ) -> None:
-    """Run Stanza's trainer for each processor in `options`. The listing, written last, completes the folder."""
+    """Run Stanza's trainer for each processor in `options`. The listing is written last."""
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         write_conllu(scratch / "train.conllu", train)
-        write_conllu(scratch / "dev.conllu", development)
+        # Stanza must evaluate, but its score ignores CCG tags. So it does so once, at the last step.
+        write_conllu(scratch / "dev.conllu", train[:MIN_SENTENCES])
         for processor in progress.track(options, "Fitting", len(options)):
             models = scratch / "en" / processor
             arguments = [
@@ -100,7 +109,7 @@ def _fit(
             ]
             with isolated(), _one_thread(), redirect_stdout(io.StringIO()):
                 import_module(f"stanza.models.{_TRAINERS[processor]}").main(arguments)
-            _forget_paths(models / f"{_PACKAGE}.pt", temporary)
+            _forget_origin(models / f"{_PACKAGE}.pt", temporary)
         shutil.copytree(scratch / "en", folder / "en", dirs_exist_ok=True)
     processors = ["tokenize", *options]
     english = {
@@ -124,8 +133,8 @@ def _one_thread() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _forget_paths(model: Path, scratch: str) -> None:
-    """Stanza records where it was trained, which would give equal models different digests."""
+def _forget_origin(model: Path, scratch: str) -> None:
+    """Stanza records where and when it was trained, which would give equal models different digests."""
     import torch
 
     saved = torch.load(model, weights_only=True)
@@ -133,4 +142,6 @@ def _forget_paths(model: Path, scratch: str) -> None:
         name: value.replace(scratch, ".") if isinstance(value, str) else value
         for name, value in saved["config"].items()
     }
+    if isinstance(saved.get("dicts"), bytes):
+        saved["dicts"] = gzip.compress(gzip.decompress(saved["dicts"]), mtime=0)
     torch.save(saved, model)

@@ -1,10 +1,11 @@
 """Annotations that the user already has, fitted to the words of the captions that they describe."""
 
+import html
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
 
 from trainable.digests import remembered
@@ -20,12 +21,13 @@ FIELDS = {
     "parse": ("head", "deprel", "upos", "lemma"),
     "ccg": ("ccg",),
 }
+_SAMPLED_SENTENCES = 100
 _NOT_LETTERS = re.compile(r"^-[lr][rsc]b-$|[\W_]+")
 
 
 def files_with(need: str, files: Sequence[Path]) -> list[Path]:
     """Those of `files` that annotate what `need` reads, judging by their first sentences."""
-    return [file for file in files if FIELDS[need][0] in _fields_in(file)]
+    return [file for file in files if need in _needs_met_by(file)]
 
 
 def import_annotations(
@@ -49,7 +51,7 @@ def import_annotations(
                 if list(filter(None, letters)) == list(filter(None, map(_letters, words))):
                     settled.add(words)
                 if words in settled or words not in found:
-                    _require(FIELDS[need], tokens, file)
+                    _require(FIELDS[need], tokens, words, file)
                     found[words] = align(tokens, words)
     if missing := [words for group in wanted.values() for words in group if words not in found]:
         raise InputError(
@@ -119,24 +121,28 @@ def _ancestors(tokens: Sequence[Token], index: int) -> list[int]:
 
 @lru_cache(maxsize=1 << 16)
 def _letters(form: str) -> str:
-    return _NOT_LETTERS.sub("", unicodedata.normalize("NFKD", form).casefold())
+    return _NOT_LETTERS.sub("", unicodedata.normalize("NFKD", html.unescape(form)).casefold())
 
 
-def _require(fields: Sequence[str], tokens: Sequence[Token], file: Path) -> None:
+def _require(fields: Sequence[str], tokens: Sequence[Token], words: Words, file: Path) -> None:
     for token in tokens:
         for field in fields:
-            if getattr(token, field) is None and _letters(token.form):
+            if getattr(token, field) is None and (_letters(token.form) or token.form in words):
                 column = "Ccg= feature" if field == "ccg" else field.upper()
                 raise InputError(f"{file}, line {token.line}: '{token.form}' has no {column}. Fill it in.")
 
 
-def _fields_in(file: Path) -> list[str]:
+def _needs_met_by(file: Path) -> list[str]:
     def look() -> list[str]:
-        tokens = [token for _, tokens in zip(range(100), read_conllu(file), strict=False) for token in tokens]
-        if not tokens:
-            raise InputError(f"{file} holds no sentence. Give data.annotations a CoNLL-U file.")
-        return [
-            field for field in Token._fields if any(getattr(token, field) is not None for token in tokens)
+        tokens = [token for tokens in islice(read_conllu(file), _SAMPLED_SENTENCES) for token in tokens]
+        needs = [
+            need for need in FIELDS if any(getattr(token, FIELDS[need][0]) is not None for token in tokens)
         ]
+        if not needs:
+            raise InputError(
+                f"{file} holds no annotations. Give data.annotations a CoNLL-U file with UPOS tags, "
+                "dependencies or Ccg= features."
+            )
+        return needs
 
-    return list(remembered("conllu fields", [file], look))
+    return list(remembered(["conllu needs", FIELDS], [file], look))

@@ -8,6 +8,8 @@ from trainable.syntax.annotator import MAX_WORDS
 from trainable.syntax.conllu import Token, numbered_lines, read_conllu
 from trainable.text.tokenizer import tokenize
 
+_TAG_HEADINGS = ("tag", "supertag", "ccg", "category")
+
 
 def read_tagged_corpus(path: Path) -> Iterator[list[Token]]:
     """Sentences as the tagger will meet them in captions: in lower case and without punctuation."""
@@ -25,8 +27,8 @@ def read_tagged_corpus(path: Path) -> Iterator[list[Token]]:
                 raise InputError(
                     f"{path}, line {token.line}: '{token.form}' has no CCG tag. Add Ccg=TAG to FEATS or MISC."
                 )
-        if words:  # Stanza's tagger insists on learning a part of speech too
-            yield [Token(token.form.lower(), upos="X", ccg=token.ccg) for token in words]
+        if words:
+            yield [Token(token.form.lower(), ccg=token.ccg) for token in words]
 
 
 def _read_columns(path: Path) -> Iterator[list[Token]]:
@@ -36,7 +38,11 @@ def _read_columns(path: Path) -> Iterator[list[Token]]:
         if not fields and tokens:
             yield tokens
             tokens = []
-        elif not fields or (line[0] == "#" and not line.startswith("#\t")):
+        elif (
+            not fields
+            or (line[0] == "#" and not line.startswith("#\t"))
+            or fields[-1].lower() in _TAG_HEADINGS
+        ):
             continue
         elif len(fields) != 2:
             raise InputError(

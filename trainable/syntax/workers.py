@@ -26,7 +26,7 @@ from trainable.syntax.stanza_parser import Parser
 
 Model = Literal["parser", "tagger", "depccg"]
 PARSE_FIELDS = ("lemmas", "upos", "heads", "deprels")
-_START = "import sys; sys.path[:] = sys.argv[4:]; from trainable.syntax.workers import serve; serve(*sys.argv[1:4])"
+_START = f"import sys; sys.path[:] = sys.argv[4:]; from {__name__} import serve; serve(*sys.argv[1:4])"
 
 
 def annotate_in_workers(
@@ -76,7 +76,7 @@ class _Worker:
             self._log.seek(0)
             raise ChildProcessError(
                 f"An annotation worker ended with status {status}. Finished batches are kept, so run the "
-                f"command again, with fewer workers if memory ran out.\n"
+                "command again, with fewer workers if memory ran out.\n"
                 f"{self._log.read()[-2000:].decode(errors='replace')}"
             )
         reply: dict[str, list[str]] = json.loads(line)
