@@ -1,0 +1,161 @@
+"""MLflow's UI on a workspace, with one worker and none of the services that a sweep has no use for."""
+
+import http.client
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from urllib.parse import urlencode
+
+import psutil
+
+from dashboards.mlflow_mirror import Mirror
+from dashboards.mlflow_names import metric_name, without_credentials
+from dashboards.mlflow_tracker import Tracker
+from search_spaces.manifests import read_manifests
+from search_spaces.plan import Plan
+from trainable.errors import InputError
+from trainable.leases import claimed
+from trainable.progress import Progress
+from trainable.store import Store
+
+HOST = "127.0.0.1"
+_LIGHT = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_ENABLE_AI_GATEWAY": "false"}
+_LISTED_SCORES = ("Bleu_4", "CIDEr", "METEOR", "Recall@5")
+
+
+class _Notes(Progress):
+    last = ""
+
+    def note(self, text: str) -> None:
+        self.last = text
+
+
+def serve(
+    store: Store, tracking_uri: str | None, sweep: str | None, port: int, announce: Callable[[str], None]
+) -> None:
+    """Bring the mirror up to date, announce the link to `sweep`, and serve until Ctrl-C or SIGTERM."""
+    plans = read_manifests(store)
+    where = without_credentials(store.location)
+    if not plans:
+        raise InputError(f"Workspace {where} holds no sweep. Start one with `capsweep run`.")
+    chosen = [plan for plan in plans if sweep in (None, plan.name)]
+    if not chosen:
+        names = ", ".join(sorted({plan.name for plan in plans}))
+        raise InputError(f"Workspace {where} holds no sweep named {sweep}. It holds: {names}.")
+    tracker = Tracker(store, tracking_uri)
+    if not tracker.is_server:
+        _check_port(port)
+    with suppress(KeyboardInterrupt), _interrupted_by_signals():
+        page = _page(_catch_up(store, tracking_uri, plans, chosen[-1]), chosen[-1])
+        if tracker.is_server:
+            announce(f"{tracker.description.rstrip('/')}/{page}")
+        else:
+            _run_server(tracker, port, lambda: announce(f"http://{HOST}:{port}/{page}"))
+
+
+def _catch_up(store: Store, tracking_uri: str | None, plans: list[Plan], shown: Plan) -> str:
+    """Returns the id of the experiment to show."""
+    notes, live = _Notes(), claimed(store)
+    mirror = Mirror(store, tracking_uri, notes)
+    driven = {
+        plan.name for plan in plans if any(live & {*trial.models, trial.study} for trial in plan.trials)
+    }
+    mirror.submit(shown, [])
+    for plan in plans:
+        if plan.name not in driven:
+            mirror.submit(plan)
+    mirror.close()
+    if shown.name not in mirror.experiments:
+        raise InputError(notes.last)
+    return mirror.experiments[shown.name]
+
+
+def _page(experiment: str, plan: Plan) -> str:
+    """MLflow lists no parameter or metric until it is asked to."""
+    scored = {name for trial in plan.trials for name in trial.scores()}
+    metrics = [metric_name(f"val/{name}") for name in _LISTED_SCORES if name in scored] or ["best/Bleu_4"]
+    columns = [f"metrics.`{name}`" for name in [*metrics, "best/epoch"]]
+    columns += [f"params.`{name}`" for name in dict.fromkeys([*plan.axes, *plan.searched])]
+    return f"#/experiments/{experiment}/runs?{urlencode({'selectedColumns': ','.join(columns)}, safe='/,`')}"
+
+
+def _check_port(port: int) -> None:
+    if not 0 < port < 65536:
+        raise InputError(f"Port {port} does not exist. Choose one from 1024 to 65535.")
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise InputError(f"Port {port} cannot be used: {cause}. Choose another with --port.") from error
+
+
+def _run_server(tracker: Tracker, port: int, on_ready: Callable[[], None]) -> None:
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        "--host",
+        HOST,
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+    ]
+    command += ["--no-serve-artifacts", "--default-artifact-root", tracker.artifacts.as_uri()]
+    # In the environment, a password stays out of the process list.
+    environment = os.environ | _LIGHT | {"MLFLOW_BACKEND_STORE_URI": tracker.uri}
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        server = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        family = {psutil.Process(server.pid)}
+        try:
+            while server.poll() is None and not _answers(port):
+                time.sleep(0.1)
+            if server.poll() is None:
+                family |= _descendants(family)
+                on_ready()
+                server.wait()
+        finally:
+            # It holds nothing that a clean exit would save, and an open browser tab would delay one.
+            for process in (family := family | _descendants(family)):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            server.wait()
+            psutil.wait_procs(family, timeout=1)
+        log.seek(0)
+        last_lines = without_credentials("".join(log.readlines()[-5:])).strip()
+        raise InputError(f"MLflow's server stopped:\n{last_lines}")
+
+
+def _descendants(processes: set[psutil.Process]) -> set[psutil.Process]:
+    found = set()
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            found |= set(process.children(recursive=True))
+    return found
+
+
+def _answers(port: int) -> bool:
+    with suppress(OSError), closing(http.client.HTTPConnection(HOST, port, timeout=2)) as connection:
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    return False
+
+
+@contextmanager
+def _interrupted_by_signals() -> Iterator[None]:
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    earlier = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
