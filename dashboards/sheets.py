@@ -1,0 +1,261 @@
+"""The printed tables of a sweep."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from dashboards.arms import COSTS, Arm, text_of
+from dashboards.bootstrap import Evidence
+from dashboards.cells import NOT_USED, Cell, Sheet, difference_cell, heading, name_of, number, p_cell
+from dashboards.table import Table
+from trainable.corpus.image_ids import some_of
+from trainable.metrics.registry import HEADLINES, headline_of
+
+SPLIT_NAMES = {"val": "validation", "test": "test"}
+IMAGES_ONLY = "With one seed, an interval covers the choice of images only, not the luck of training."
+_FURTHER: dict[str, Callable[[str], bool]] = {
+    "BLEU of shorter n-grams": lambda key: key.startswith("Bleu_"),
+    "Recall@5 by category": lambda key: "/category/" in key,
+    "Recall@5 by minimum importance": lambda key: "/importance/" in key,
+    "SPICE by category": lambda key: key.startswith("SPICE/"),
+    "Retrieval": lambda key: headline_of(key).metric == "retrieval",
+    "Diversity": lambda key: headline_of(key).metric == "diversity",
+    "Plans and faults": lambda key: headline_of(key).metric in ("tag_accuracy", "faults"),
+}
+_EFFECTS = {
+    "main": (
+        "Main effects",
+        ("axis", "level", "against"),
+        "Each is a mean over the pairs of arms that differ in that axis alone.",
+    ),
+    "interaction": (
+        "Planning × vocabulary",
+        ("planning", "vocab"),
+        "How much more planning gains with the first vocabulary than with the second.",
+    ),
+}
+
+
+def all_sheets(table: Table) -> list[Sheet]:
+    """Those that the sweep has something for, the most important first."""
+    sheets = [scores_sheet(table), published_sheet(table), differences_sheet(table), _p_values(table)]
+    sheets += [_effects(table, kind) for kind in _EFFECTS] + [_costs(table)]
+    for title, belongs in _FURTHER.items():
+        if keys := [key for key in table.keys if belongs(key) and key not in table.columns]:
+            rows: dict[Arm, list[Cell]] = {
+                arm: [] for arm in table.arms if not arm.scores.keys().isdisjoint(keys)
+            }
+            sheets.append(_by_arm(table, title, [*map(heading, keys)], _with_scores(table, rows, keys), []))
+    return [sheet for sheet in sheets if sheet]
+
+
+def scores_sheet(table: Table) -> Sheet:
+    is_unfinished = any(arm.state != "finished" for arm in table.arms)
+    rows = {}
+    for arm in table.arms:
+        count = f"{arm.finished}/{len(arm.trials)}" if arm.state != "finished" else str(arm.finished)
+        rows[arm] = [
+            Cell(count, arm.finished),
+            *[Cell(arm.state, is_faint=arm.state == "finished")] * is_unfinished,
+        ]
+    header = [Cell("n", detail="Finished trials"), *[Cell("state")] * is_unfinished]
+    header += map(heading, table.columns)
+    notes = [_legend(table), *_gaps(table)]
+    return _by_arm(
+        table,
+        f"Scores on the {SPLIT_NAMES[table.split]} split",
+        header,
+        _with_scores(table, rows, table.columns),
+        notes,
+    )
+
+
+def differences_sheet(table: Table, is_compact: bool = False) -> Sheet | None:
+    found = {key: table.differences(key) for key in table.compared}
+    if not any(found.values()) or table.primary is None:
+        return None
+    # Where a baseline uses an axis that its arm does not, several could serve, so the table says which does.
+    is_named = any(
+        base.values.keys() - arm.values.keys() - table.baseline.keys()
+        for arm, base in table.baselines.items()
+    )
+    rows = {}
+    for arm, base in table.baselines.items():
+        main = found[table.primary].get(arm)
+        rows[arm] = [Cell(base.label)] * is_named + _evidence_cells(found, arm, is_compact)
+        rows[arm].append(p_cell(main.estimate.p_holm, main.estimate.is_significant) if main else NOT_USED)
+    header = [Cell("against")] * is_named + [Cell("seeds"), *map(heading, found)]
+    header.append(Cell(f"p ({heading(table.primary).text})", detail="Holm-corrected"))
+    notes = _interval_notes(found, is_compact)
+    if any(
+        evidence.replicates < max(len(arm.scores[key]), len(table.baselines[arm].scores[key]))
+        for key, column in found.items()
+        for arm, evidence in column.items()
+    ):
+        notes.append("A difference uses only the seeds and splits that both arms have finished.")
+    return _by_arm(table, f"Differences from the baseline ({table.baseline_label})", header, rows, notes)
+
+
+def published_sheet(table: Table) -> Sheet | None:
+    keys = [
+        key for key in table.keys if key in HEADLINES and any(key in own for own in table.published.values())
+    ]
+    rows = {}
+    for arm, published in table.published.items():
+        rows[arm] = [
+            _beside_published(key, arm, published[key]) if key in published else NOT_USED for key in keys
+        ]
+    notes = ["Ours, with the paper's value in parentheses."]
+    return _by_arm(table, "Beside the paper", [*map(heading, keys)], rows, notes) if keys else None
+
+
+def _by_arm(
+    table: Table, title: str, header: list[Cell], rows: Mapping[Arm, list[Cell]], notes: list[str]
+) -> Sheet:
+    named = [
+        [
+            *(Cell(text_of(arm.values[axis])) if axis in arm.values else NOT_USED for axis in table.axes),
+            *cells,
+        ]
+        for arm, cells in rows.items()
+    ]
+    return Sheet(title, [*map(Cell, table.axes), *header], named, len(table.axes), notes)
+
+
+def _with_scores(table: Table, rows: dict[Arm, list[Cell]], keys: Sequence[str]) -> dict[Arm, list[Cell]]:
+    for key in keys:
+        headline = headline_of(key)
+        summaries = {arm: summary for arm in rows if (summary := arm.summary(key))}
+        # An arm that lacks some of its splits may lack the hard ones.
+        whole = [summary.mean for arm, summary in summaries.items() if summary.n == len(arm.trials)]
+        best = None
+        if headline.higher_is_better and len({number(key, mean) for mean in whole}) > 1:
+            best = number(key, max(whole))
+        for arm, cells in rows.items():
+            if arm not in summaries:
+                reason = arm.missing.get(headline.metric)
+                cells.append(Cell("n/a", is_faint=True, detail=reason) if reason else NOT_USED)
+                continue
+            summary = summaries[arm]
+            text = number(key, summary.mean)
+            is_best = text == best and summary.n == len(arm.trials)
+            text += "" if summary.deviation is None else f" ± {number(key, summary.deviation)}"
+            text += f" (n={summary.n})" * (summary.n != arm.finished)
+            if "/" in key and key in table.published.get(arm, {}):
+                text += f" (paper {table.published[arm][key]})"
+            cells.append(Cell(text, summary.mean, is_best))
+    return rows
+
+
+def _beside_published(key: str, arm: Arm, published: float) -> Cell:
+    summary, theirs = arm.summary(key), f"{published:.{headline_of(key).decimals}f}"
+    return (
+        Cell(f"{number(key, summary.mean)} ({theirs})", summary.mean) if summary else Cell(f"n/a ({theirs})")
+    )
+
+
+def _legend(table: Table) -> str:
+    names = ", ".join(f"{heading(key).text}: {name_of(key)}" for key in table.columns)
+    replicates = {replicate for arm in table.arms for replicate in arm.trials}
+    parts = [f"{names}."] if names else []
+    if len({seed for _, seed in replicates}) > 1:
+        parts.append("Mean ± standard deviation over seeds.")
+    if (splits := len({heldout for heldout, _ in replicates})) > 1:
+        parts.append(f"The {splits} held-out splits weigh equally.")
+    return " ".join([*parts, "n: finished trials."])
+
+
+def _gaps(table: Table) -> list[str]:
+    """Why cells are empty, each cause once."""
+    affected: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for arm in table.arms:
+        for metric, reason in arm.missing.items():
+            affected[f"{metric} is missing", reason][arm.label] = None
+        for trial in arm.trials.values():
+            if trial.state == "failed":
+                cause = trial.record.failure if trial.record else "no attempt of its study finished"
+                affected["A trial failed", cause or "no cause was recorded"][arm.label] = None
+    return [
+        f"{what}{'' if len(arms) == len(table.arms) else f' for {some_of(list(arms))}'}: {why.rstrip('.')}."
+        for (what, why), arms in affected.items()
+    ]
+
+
+def _evidence_cells(
+    found: Mapping[str, Mapping[Any, Evidence]], row: Any, is_compact: bool = False
+) -> list[Cell]:
+    """The seeds, then each difference."""
+    own = {key: column[row].estimate for key, column in found.items() if row in column}
+    counts = sorted({estimate.seeds for estimate in own.values()})
+    seeds = NOT_USED
+    if counts:
+        seeds = Cell("/".join(map(str, counts)), counts[0], detail=IMAGES_ONLY * (counts[0] == 1))
+    return [seeds, *(difference_cell(key, own[key], is_compact) if key in own else NOT_USED for key in found)]
+
+
+def _interval_notes(found: Mapping[str, Mapping[Any, Evidence]], is_compact: bool = False) -> list[str]:
+    estimates = [evidence.estimate for column in found.values() for evidence in column.values()]
+    what = "± is the reach of a 95% interval" if is_compact else "Brackets hold 95% intervals"
+    over = "images and seeds" if any(estimate.seeds > 1 for estimate in estimates) else "images"
+    notes = [f"{what}, paired over {over}. *: p < 0.05 after Holm's correction within the column."]
+    notes += [IMAGES_ONLY] * any(estimate.seeds == 1 for estimate in estimates)
+    if any(estimate.p is None for estimate in estimates):
+        notes.append("A difference has no interval where its per-image statistics are gone or too few.")
+    return notes
+
+
+def _p_values(table: Table) -> Sheet | None:
+    found = {key: table.differences(key) for key in table.compared}
+    rows = {
+        arm: [
+            p_cell(column[arm].estimate.p_holm, column[arm].estimate.is_significant)
+            if arm in column
+            else NOT_USED
+            for column in found.values()
+        ]
+        for arm in table.baselines
+    }
+    notes = ["Two-sided, of the differences from the baseline. Each column is one family."]
+    sheet = _by_arm(table, "Holm-corrected p-values", [*map(heading, found)], rows, notes)
+    return sheet if any(found.values()) else None
+
+
+def _effects(table: Table, kind: str) -> Sheet | None:
+    title, labels, note = _EFFECTS[kind]
+    found = {key: table.effect_sizes(kind, key) for key in table.compared}
+    if not any(found.values()):
+        return None
+    rows = []
+    for contrast in table.effects[kind]:
+        used = min((column[contrast].terms for column in found.values() if contrast in column), default=0)
+        count = str(used) if used == len(contrast.terms) else f"{used}/{len(contrast.terms)}"
+        rows.append([*map(Cell, contrast.names), Cell(count, used), *_evidence_cells(found, contrast)])
+    header = [
+        *map(Cell, labels),
+        Cell("pairs", detail="Comparisons averaged"),
+        Cell("seeds"),
+        *map(heading, found),
+    ]
+    return Sheet(title, header, rows, len(labels), [note, *_interval_notes(found)])
+
+
+def _costs(table: Table) -> Sheet:
+    formats = {"parameters": ",.0f", "vocabulary_size": ",.0f", "epochs": ".1f", "device_hours": ",.3f"}
+    rows: dict[Arm, list[Cell]] = {}
+    for arm in table.arms:
+        costs = {name: arm.cost(measure) for name, measure in COSTS.items()}
+        rows[arm] = [
+            NOT_USED if cost is None else Cell(format(cost, formats[name]), cost)
+            for name, cost in costs.items()
+        ]
+        for name in table.plan.searched:
+            chosen = dict.fromkeys(trial.settings.get(name) for trial in arm.trials.values())
+            texts = [
+                f"{value:.3g}" if isinstance(value, float) else text_of(value)
+                for value in chosen
+                if value is not None
+            ]
+            rows[arm].append(Cell(", ".join(texts)) if texts else NOT_USED)
+    header = [*map(Cell, ("parameters", "vocabulary", "epochs", "device-hours"))]
+    header += [Cell(f"best {name}") for name in table.plan.searched]
+    return _by_arm(table, "Size and cost", header, rows, ["Means over finished trials."])

@@ -1,0 +1,191 @@
+"""A sweep's results: the one object that every view is drawn from."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from dashboards.arms import COSTS, REPLICATE_AXES, Arm, group_arms, holds, label_of
+from dashboards.bootstrap import Bootstrap, Evidence
+from dashboards.contrasts import Contrast, interactions, main_effects, match_baselines
+from dashboards.fairness import confounds, enter_scores
+from dashboards.published import published_scores
+from dashboards.uncertainty import holm
+from search_spaces.plan import Plan
+from trainable.corpus.image_ids import some_of
+from trainable.metrics.registry import HEADLINES, headline_of
+from trainable.store import Store
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Name = TypeVar("Name", bound=Hashable)
+# The scores that are compared. A finding speaks of the first that the sweep has.
+MAIN_KEYS = ("Recall@5", "CIDEr", "Bleu_4", "METEOR", "ROUGE_L", "SPICE", "BERTScore")
+
+
+@dataclass
+class Table:
+    """Scores are on pycocoevalcap's scale; `frame` and the views put them in the papers' units."""
+
+    plan: Plan
+    store: Store
+    split: str
+    axes: list[str]  # those that vary
+    arms: list[Arm]
+    baseline: dict[str, Any]  # the declared one, or else the first arm
+    _families: dict[tuple[str, str], dict[Any, Evidence]] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(cls, plan: Plan, store: Store, split: str = "val") -> "Table":
+        """Reads no statistics: each column is bootstrapped when it is first asked for."""
+        axes, arms = group_arms(plan)
+        enter_scores(arms, split)
+        declared = {name: value for name, value in plan.baseline.items() if name not in REPLICATE_AXES}
+        first = dict.fromkeys(axes) | arms[0].values
+        return cls(plan, store, split, axes, arms, declared or first)
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """Every score that some arm has: the sweep's metrics in order, each one's headlines first."""
+        found = dict.fromkeys(key for arm in self.arms for key in arm.scores)
+        ordered = [
+            *(key for key in HEADLINES if key in found),
+            *(key for key in found if key not in HEADLINES),
+        ]
+        return sorted(ordered, key=lambda key: self.plan.metrics.index(headline_of(key).metric))
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The main scores, with those that are asked for and missing; or else all the headlines."""
+        asked = {
+            metric for row in self.plan.rows for metric in (*row.signatures, *row.unavailable)
+        } or self.plan.metrics
+        main = [key for key in MAIN_KEYS if headline_of(key).metric in asked]
+        main.sort(key=lambda key: self.plan.metrics.index(headline_of(key).metric))
+        return main or [key for key in self.keys if key in HEADLINES]
+
+    @cached_property
+    def compared(self) -> list[str]:
+        return [key for key in self.columns if key in self.keys]
+
+    @property
+    def primary(self) -> str | None:
+        return next((key for key in (*MAIN_KEYS, *self.compared) if key in self.compared), None)
+
+    @property
+    def baseline_label(self) -> str:
+        return label_of(self.baseline if self._is_declared else self.arms[0].values)
+
+    @cached_property
+    def baselines(self) -> dict[Arm, Arm]:
+        return match_baselines(self.arms, self.baseline)
+
+    def is_baseline(self, arm: Arm) -> bool:
+        return holds(arm, self.baseline)
+
+    def differences(self, key: str) -> dict[Arm, Evidence]:
+        """Each arm minus its baseline."""
+        pairs = self.baselines.items()
+        return self._family(
+            "arms", key, {arm: Contrast((), (((arm, 1), (base, -1)),)) for arm, base in pairs}
+        )
+
+    @cached_property
+    def effects(self) -> dict[str, list[Contrast]]:
+        arguments = self.arms, self.axes, self.baseline
+        return {"main": main_effects(*arguments), "interaction": interactions(*arguments)}
+
+    def effect_sizes(self, kind: str, key: str) -> dict[Contrast, Evidence]:
+        return self._family(kind, key, {contrast: contrast for contrast in self.effects[kind]})
+
+    @cached_property
+    def published(self) -> dict[Arm, dict[str, float]]:
+        """In the papers' units. Empty unless the sweep is a preset, run on its paper's data."""
+        return published_scores(self.plan, self.arms, self.store, self.split)
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        found = confounds(self.baselines, self.baseline, self.plan.searched)
+        if len(self.arms) > 1 and not self._is_declared:
+            found.append(f"The sweep declares no baseline, so its first arm serves: {self.baseline_label}.")
+        unmatched = [
+            arm.label for arm in self.arms if arm not in self.baselines and not self.is_baseline(arm)
+        ]
+        if unmatched:
+            found.append(f"No baseline ({self.baseline_label}) matches these arms: {some_of(unmatched)}.")
+        return found
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One for each arm, all with the same fields, in the papers' units. None where there is no value."""
+        rows = []
+        for arm in self.arms:
+            row = {axis: arm.values.get(axis) for axis in self.axes}
+            row |= {"state": arm.state, "n": arm.finished, "planned": len(arm.trials)}
+            row["baseline"] = self.baselines[arm].label if arm in self.baselines else None
+            for key in dict.fromkeys([*self.columns, *self.keys]):
+                row |= self._fields(arm, key)
+            row |= {name: arm.cost(measure) for name, measure in COSTS.items()}
+            row["missing"] = "; ".join(f"{metric}: {why}" for metric, why in arm.missing.items()) or None
+            rows.append(row)
+        return rows
+
+    def frame(self) -> "DataFrame":
+        import pandas
+
+        return pandas.DataFrame(self.rows())
+
+    @property
+    def _is_declared(self) -> bool:
+        return any(name not in REPLICATE_AXES for name in self.plan.baseline)
+
+    @cached_property
+    def _bootstrap(self) -> Bootstrap:
+        return Bootstrap(self.arms, self.store, self.split)
+
+    def _family(self, kind: str, key: str, contrasts: Mapping[Name, Contrast]) -> dict[Name, Evidence]:
+        """One column of one table, within which p-values are corrected."""
+        if (kind, key) not in self._families:
+            tried = {name: self._bootstrap.evidence(contrast, key) for name, contrast in contrasts.items()}
+            found = {name: evidence for name, evidence in tried.items() if evidence}
+            corrected = holm([evidence.estimate for evidence in found.values()])
+            self._families[kind, key] = {
+                name: replace(found[name], estimate=estimate)
+                for name, estimate in zip(found, corrected, strict=True)
+            }
+        return self._families[kind, key]
+
+    def _fields(self, arm: Arm, key: str) -> dict[str, Any]:
+        def scaled(source: object, name: str) -> float | None:
+            value = getattr(source, name, None)
+            return None if value is None else value * headline_of(key).factor
+
+        summary = arm.summary(key)
+        fields = {key: scaled(summary, "mean"), f"{key}_sd": scaled(summary, "deviation")}
+        if key in self.compared:
+            evidence = self.differences(key).get(arm)
+            estimate = evidence.estimate if evidence else None
+            fields[f"{key}_n"] = summary.n if summary else 0
+            fields |= {f"{key}_{name}": scaled(estimate, name) for name in ("difference", "low", "high")}
+            fields |= {f"{key}_{name}": getattr(estimate, name, None) for name in ("p", "p_holm", "seeds")}
+        if any(key in scores for scores in self.published.values()):
+            fields[f"{key}_published"] = self.published.get(arm, {}).get(key)
+        return fields
+
+
+def trials_frame(plan: Plan, split: str = "val") -> "DataFrame":
+    """One row a trial, studies' attempts included. Scores are on pycocoevalcap's scale."""
+    import pandas
+
+    settings = dict.fromkeys(name for trial in plan.trials for name in trial.settings)
+    scores = dict.fromkeys(key for trial in plan.trials for key in trial.scores(split))
+    rows = []
+    for trial in plan.trials:
+        record = trial.record
+        row = {"key": trial.key, "state": trial.state, **settings, **trial.settings}
+        row |= scores | trial.scores(split)
+        row |= {name: measure(record) if record else None for name, measure in COSTS.items()}
+        row["best_epoch"] = record.best["epoch"] if record and record.best else None
+        row |= {"is_row": trial.is_row, "study": trial.study, "failure": record.failure if record else None}
+        rows.append(row)
+    return pandas.DataFrame(rows)
