@@ -10,6 +10,7 @@ import argparse
 import json
 import random
 import resource
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -51,7 +52,7 @@ def numbered(parses: Sequence[Sentence], count: int) -> Iterator[list[Token]]:
 
 def time_at_scale(rows: Rows, parses: Sequence[Sentence], count: int, scratch: Path) -> None:
     write_conllu(scratch / f"{count}.conllu", numbered(parses, count))
-    sentences = [[token.form for token in tokens] for tokens in numbered(parses, count)]
+    sentences = [[sys.intern(token.form) for token in tokens] for tokens in numbered(parses, count)]
     sources, store = SyntaxSources(annotations=(scratch / f"{count}.conllu",)), Store(scratch / str(count))
     with timed(rows, "import CoNLL-U", count):
         sources.parses(sentences, store)

@@ -22,8 +22,9 @@ MIN_SENTENCES = 20
 _PACKAGE = "fitted"
 _TRAINERS = {"pos": "tagger", "lemma": "lemmatizer", "depparse": "parser"}
 _BATCH_SENTENCES = 32
-_EPOCHS = 8
+_EPOCHS = 6
 _MIN_STEPS, _MAX_STEPS = 200, 20_000
+_TINY_STEPS = 150
 _MAX_HELD_OUT = 2000
 
 _NETWORK = (
@@ -58,7 +59,7 @@ def fit_tagger(corpus: Path, folder: Path, progress: Progress = SILENT) -> float
     test, train = sentences[:tenth], sentences[tenth:]
     steps = min(max(_EPOCHS * len(train) // _BATCH_SENTENCES, _MIN_STEPS), _MAX_STEPS)
     progress.note(f"Fitting on {len(train):,} sentences for {steps:,} steps; {len(test):,} are held out.")
-    options = f"{_TAGGER} {_SMALL} --max_steps {steps} --eval_interval {steps}"
+    options = f"{_TAGGER} {_SMALL} {_for_steps(steps)}"
     _fit({"pos": options}, [_with_flat_parse(tokens) for tokens in train], folder, progress)
     predicted = StanzaSupertagger(folder).annotate([[token.form for token in tokens] for tokens in test])
     hits = [
@@ -72,12 +73,17 @@ def fit_tagger(corpus: Path, folder: Path, progress: Progress = SILENT) -> float
 def fit_tiny_parser(sentences: Sequence[Sequence[Token]], folder: Path) -> None:
     """Fit a tagger, a lemmatizer and a parser just large enough for a template grammar."""
     options = {
-        "pos": f"{_TAGGER} {_TINY} --max_steps 150 --eval_interval 150",
+        "pos": f"{_TAGGER} {_TINY} {_for_steps(_TINY_STEPS)}",
         "lemma": "--dict_only",
         "depparse": f"{_NETWORK} {_TINY} --no_xpos --no_ufeats --no_checkpoint --batch_size 300 "
-        "--max_steps 150 --eval_interval 150",
+        + _for_steps(_TINY_STEPS),
     }
     _fit(options, sentences, folder, SILENT)
+
+
+def _for_steps(steps: int) -> str:
+    """Evaluate once, at the last step, and never stop early: Stanza's score ignores CCG tags."""
+    return f"--max_steps {steps} --eval_interval {steps} --max_steps_before_stop {steps + 1}"
 
 
 def _with_flat_parse(tokens: Sequence[Token]) -> list[Token]:
@@ -98,7 +104,6 @@ def _fit(
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         write_conllu(scratch / "train.conllu", train)
-        # Stanza must evaluate, but its score ignores CCG tags. So it does so once, at the last step.
         write_conllu(scratch / "dev.conllu", train[:MIN_SENTENCES])
         for processor in progress.track(options, "Fitting", len(options)):
             models = scratch / "en" / processor

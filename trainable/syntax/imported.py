@@ -12,6 +12,7 @@ from trainable.digests import remembered
 from trainable.errors import InputError
 from trainable.syntax.annotator import Words
 from trainable.syntax.conllu import Token, read_conllu
+from trainable.syntax.shards import joined
 
 # What each need reads, its defining field first.
 FIELDS = {
@@ -21,6 +22,7 @@ FIELDS = {
     "parse": ("head", "deprel", "upos", "lemma"),
     "ccg": ("ccg",),
 }
+COLUMNS = ("lemmas", "upos", "heads", "deprels", "ccg")
 _SAMPLED_SENTENCES = 100
 _NOT_LETTERS = re.compile(r"^-[lr][rsc]b-$|[\W_]+")
 
@@ -32,15 +34,15 @@ def files_with(need: str, files: Sequence[Path]) -> list[Path]:
 
 def import_annotations(
     need: str, files: Sequence[Path], sentences: Iterable[Words]
-) -> dict[Words, list[Token]]:
-    """One token for each word of each sentence, with all the fields of `need`.
+) -> dict[Words, tuple[str, ...]]:
+    """Each sentence's `COLUMNS`, joined as a shard keeps them. Those that `need` reads are complete.
 
     The first entry with the very same words is taken, or else the first with the same letters.
     """
     wanted: dict[str, list[Words]] = {}
     for words in sentences:
         wanted.setdefault("".join(map(_letters, words)), []).append(words)
-    found: dict[Words, list[Token]] = {}
+    found: dict[Words, tuple[str, ...]] = {}  # strings: millions of tokens would take gigabytes
     settled: set[Words] = set()
     for file in files:
         for tokens in read_conllu(file):
@@ -52,7 +54,7 @@ def import_annotations(
                     settled.add(words)
                 if words in settled or words not in found:
                     _require(FIELDS[need], tokens, words, file)
-                    found[words] = align(tokens, words)
+                    found[words] = _row(align(tokens, words))
     if missing := [words for group in wanted.values() for words in group if words not in found]:
         raise InputError(
             f"The caption '{' '.join(missing[0])}'"
@@ -91,6 +93,11 @@ def align(tokens: Sequence[Token], words: Words) -> list[Token]:
         lemma = token.lemma if _letters(token.form) == _letters(word) else word
         aligned.append(token._replace(form=word, lemma=lemma, head=head, deprel=deprel))
     return aligned
+
+
+def _row(tokens: Sequence[Token]) -> tuple[str, ...]:
+    _, lemmas, upos, heads, deprels, ccg, _ = zip(*tokens, strict=True)
+    return joined(lemmas).lower(), *map(joined, (upos, heads, deprels, ccg))
 
 
 def _tokens_under(tokens: Sequence[Token], words: Words) -> list[list[int]]:

@@ -11,7 +11,7 @@ Columns = Mapping[str, Sequence[str]]  # "words" and other fields, each with one
 
 
 def joined(values: Iterable[object]) -> str:
-    return SEPARATOR.join(map(str, values))
+    return SEPARATOR.join(["_" if value is None else str(value) for value in values])
 
 
 def write_shard(store: Store, folder: str, columns: Columns) -> None:

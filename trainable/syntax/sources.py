@@ -17,7 +17,7 @@ from trainable.syntax import model_files
 from trainable.syntax.annotator import Annotator, Words, batches
 from trainable.syntax.ccg import DepccgSupertagger, StanzaSupertagger
 from trainable.syntax.chunks import CHUNK_REVISION, chunk_tags
-from trainable.syntax.imported import files_with, import_annotations
+from trainable.syntax.imported import COLUMNS, files_with, import_annotations
 from trainable.syntax.sentence import EMPTY, Sentence
 from trainable.syntax.shards import SEPARATOR, Columns, joined, read_shards, write_shard
 from trainable.syntax.stanza_parser import Parser
@@ -30,7 +30,6 @@ IDLE_TAG = "IDLE"
 
 Sentences = Sequence[Sequence[str]]
 _FIELD_OF = {"pos": "upos", "dep": "deprels", "ccg": "ccg"}
-_TOKEN_FIELDS = {"lemmas": "lemma", "upos": "upos", "heads": "head", "deprels": "deprel", "ccg": "ccg"}
 
 
 @dataclass(frozen=True)
@@ -149,17 +148,8 @@ class SyntaxSources:
 def _imported(need: str, files: Sequence[Path], missing: list[list[Words]]) -> Generator[Columns, None, None]:
     found = import_annotations(need, files, (words for batch in missing for words in batch))
     for batch in missing:
-        tokens = [found.pop(words) for words in batch]
-        shard = {
-            column: [joined(_or_blank(getattr(token, field)) for token in sentence) for sentence in tokens]
-            for column, field in _TOKEN_FIELDS.items()
-        }
-        shard["lemmas"] = [lemmas.lower() for lemmas in shard["lemmas"]]
-        yield {"words": [joined(words) for words in batch], **shard}
-
-
-def _or_blank(value: object) -> object:
-    return "_" if value is None else value
+        columns = zip(*(found.pop(words) for words in batch), strict=True)
+        yield {"words": [joined(words) for words in batch], **dict(zip(COLUMNS, columns, strict=True))}
 
 
 def _split(values: str) -> Words:

@@ -1,5 +1,6 @@
 """Corpora to fit a supertagger on: a word and its tag on each line, or CoNLL-U with `Ccg=` features."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from trainable.syntax.annotator import MAX_WORDS
 from trainable.syntax.conllu import Token, numbered_lines, read_conllu
 from trainable.text.tokenizer import tokenize
 
+# The atoms of English CCGbank, its Rebank and depccg, with features, slashes and brackets.
+_CATEGORY = re.compile(r"(?:(?:np|pp|pr|n|s|conj|[lr]rb|[lr]qu|[,.;:])(?:\[\w+\])*|[()/\\])+", re.IGNORECASE)
 _TAG_HEADINGS = ("tag", "supertag", "ccg", "category")
 
 
@@ -27,6 +30,11 @@ def read_tagged_corpus(path: Path) -> Iterator[list[Token]]:
                 raise InputError(
                     f"{path}, line {token.line}: '{token.form}' has no CCG tag. Add Ccg=TAG to FEATS or MISC."
                 )
+            if not _CATEGORY.fullmatch(token.ccg):
+                raise InputError(
+                    f"{path}, line {token.line}: {token.ccg!r} is not a CCG category such as N or NP[nb]/N. "
+                    "The word comes first and its category second; start any other line with #."
+                )
         if words:
             yield [Token(token.form.lower(), ccg=token.ccg) for token in words]
 
@@ -34,7 +42,7 @@ def read_tagged_corpus(path: Path) -> Iterator[list[Token]]:
 def _read_columns(path: Path) -> Iterator[list[Token]]:
     tokens: list[Token] = []
     for number, line in numbered_lines(path):
-        fields = line.split()
+        fields = [field.strip('"') or field for field in line.split()]  # a spreadsheet's quotes
         if not fields and tokens:
             yield tokens
             tokens = []
@@ -49,8 +57,6 @@ def _read_columns(path: Path) -> Iterator[list[Token]]:
                 f"{path}, line {number}: expected a word and its tag, separated by a tab, but found "
                 f"{line[:60]!r}. Write one word a line, with an empty line between sentences."
             )
-        elif "|" in fields[1] or "=" in fields[1]:
-            raise InputError(f"{path}, line {number}: a tag cannot hold | or =. Respell {fields[1]!r}.")
         else:
             tokens.append(Token(fields[0], ccg=fields[1], line=number))
     if tokens:

@@ -37,6 +37,7 @@ def test_fitting_is_silent_repeatable_and_leaves_random_state_alone(grammar_mode
     [
         "Two\tN/N\nCats\tN\n.\t.\n\n3\tN\n",
         "\ufeff# mine\r\nTwo  N/N \r\nCats N\r\n\t\r\n\r\n3 N",
+        '"Two"\t"N/N"\n"Cats"\t"N"\n\n"3"\t"N"\n',
         "word\ttag\nTwo\tN/N\nCats\tN\n\n3\tN\n",
         "1 Two _ _ _ Ccg=N/N _ _ _ _\n2 Cats _ _ _ _ _ _ _ Ccg=N\n3 . _ _ _ _ _ _ _ _\n\n"
         "1 3 _ _ _ Ccg=N _ _ _ _",
@@ -54,7 +55,8 @@ def test_a_corpus_is_read_as_captions_are_tokenised(tmp_path, text):
     ("text", "message"),
     [
         ("a\tN\ncat\n", "line 2: expected a word and its tag"),
-        ("a\tN|N\n", "line 1: a tag cannot hold"),
+        ("a\tN|N\n", "line 1: 'N.N' is not a CCG category"),
+        ("N\tcat\n", "line 1: 'cat' is not a CCG category"),
         ("1 cat cat NOUN _ _ 0 root _ _\n", "line 1: 'cat' has no CCG tag"),
         ("cat\tN\n\n" * 50, "1 distinct sentences"),
         ("cat\tN\n" * 300, "300 words"),
