@@ -26,6 +26,7 @@ class Sheet:
     rows: list[list[Cell]]
     labels: int  # the leading columns that name a row
     notes: list[str] = field(default_factory=list)
+    is_minor: bool = False  # folded away, where a format can
 
     @property
     def widths(self) -> list[int]:

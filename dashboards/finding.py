@@ -5,7 +5,7 @@ from collections import Counter
 from dashboards.arms import Arm
 from dashboards.cells import interval_text, name_of, number, p_text
 from dashboards.table import Table
-from dashboards.uncertainty import Estimate
+from dashboards.uncertainty import LEVEL, Estimate
 
 
 def finding(table: Table) -> list[str]:
@@ -16,6 +16,12 @@ def finding(table: Table) -> list[str]:
     estimates = {arm: evidence.estimate for arm, evidence in table.differences(key).items()}
     tested = {arm: estimate for arm, estimate in estimates.items() if estimate.p is not None}
     sentences = _verdict(table, key, tested) if tested else []
+    doubtful = [each for each in tested.values() if (each.p or 0) < LEVEL and not each.is_significant]
+    if doubtful:
+        sentences.append(
+            f"For {len(doubtful)} arm{'s' * (len(doubtful) > 1)} the interval excludes zero, but the "
+            f"difference does not survive the correction for {len(tested)} comparisons."
+        )
     means = {arm: summary.mean for arm in table.arms if (summary := arm.summary(key))}
     whole = [arm for arm in means if len(arm.scores[key]) == len(arm.trials)]
     best = max(whole or means, key=means.__getitem__)

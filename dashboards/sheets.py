@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from dashboards.arms import COSTS, Arm, text_of
@@ -38,15 +39,15 @@ _EFFECTS = {
 
 def all_sheets(table: Table) -> list[Sheet]:
     """Those that the sweep has something for, the most important first."""
-    sheets = [scores_sheet(table), published_sheet(table), differences_sheet(table), _p_values(table)]
-    sheets += [_effects(table, kind) for kind in _EFFECTS] + [_costs(table)]
+    major = [scores_sheet(table), published_sheet(table), differences_sheet(table)]
+    major += [_effects(table, kind) for kind in _EFFECTS]
+    minor = [_p_values(table), _costs(table)]
     for title, belongs in _FURTHER.items():
         if keys := [key for key in table.keys if belongs(key) and key not in table.columns]:
-            rows: dict[Arm, list[Cell]] = {
-                arm: [] for arm in table.arms if not arm.scores.keys().isdisjoint(keys)
-            }
-            sheets.append(_by_arm(table, title, [*map(heading, keys)], _with_scores(table, rows, keys), []))
-    return [sheet for sheet in sheets if sheet]
+            scored = [arm for arm in table.arms if not arm.scores.keys().isdisjoint(keys)]
+            rows = _with_scores(table, {arm: [] for arm in scored}, keys)
+            minor.append(_by_arm(table, title, [*map(heading, keys)], rows, []))
+    return [*filter(None, major), *(replace(sheet, is_minor=True) for sheet in minor if sheet)]
 
 
 def scores_sheet(table: Table) -> Sheet:

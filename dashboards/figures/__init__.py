@@ -1,0 +1,1 @@
+"""A sweep's figures. Importing a module of this package imports matplotlib."""

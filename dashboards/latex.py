@@ -1,0 +1,75 @@
+"""A sweep's tables as a LaTeX document that needs only pdflatex, booktabs, longtable and geometry."""
+
+import unicodedata
+
+from dashboards.cells import Cell, Sheet, printable
+from dashboards.finding import finding
+from dashboards.sheets import all_sheets
+from dashboards.table import Table
+
+_LINE_CHARACTERS = 150  # of small type, across a landscape page
+_PREAMBLE = r"""\documentclass{article}
+\usepackage[a4paper,landscape,margin=15mm]{geometry}
+\usepackage{booktabs,longtable}
+\setlength{\LTcapwidth}{\textwidth}
+\setlength{\tabcolsep}{4pt}
+\begin{document}"""
+_COMMANDS = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    # These would join a neighbour in a ligature, or be read as an argument of a preceding \\.
+    **{character: f"{{{character}}}" for character in "[]*`"},
+    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}",
+    "<": r"\textless{}", ">": r"\textgreater{}", '"': r"\texttt{\char34}", "±": r"$\pm$", "×": r"$\times$",
+}  # fmt: skip
+_LETTERS = "ßæÆøØœŒłŁ–—’"
+_ACCENTED = "àáâãäåçèéêëìíîïñòóôõöùúûüýÿćčďěğńňőřśşšťůűźżž"
+
+
+def to_latex(table: Table) -> str:
+    parts = [_PREAMBLE, rf"\section*{{{escaped(table.plan.name)}}}", escaped(" ".join(finding(table)))]
+    parts += [escaped(f"Warning: {warning}") for warning in table.warnings]
+    parts.append(r"\small")
+    for sheet in all_sheets(table):
+        parts += [_longtable(block, number) for number, block in enumerate(sheet.blocks(_LINE_CHARACTERS))]
+    return "\n\n".join([*parts, "\\end{document}\n"])
+
+
+def escaped(text: str) -> str:
+    """A character that TeX's standard fonts lack is written as its code point."""
+
+    def written(character: str) -> str:
+        if character in _COMMANDS:
+            return _COMMANDS[character]
+        is_known = character.isascii() or character in _LETTERS + _ACCENTED + _ACCENTED.upper()
+        return character if is_known else f"{{[}}U+{ord(character):04X}{{]}}"
+
+    plain = "".join(map(written, unicodedata.normalize("NFC", printable(text))))
+    return plain.replace("--", "-{}-").replace("--", "-{}-")
+
+
+def _longtable(sheet: Sheet, number: int) -> str:
+    columns = "".join("r" if sheet.is_numeric(column) else "l" for column in range(len(sheet.header)))
+    caption = f"{sheet.title}, continued." if number else " ".join([f"{sheet.title}.", *sheet.notes])
+    header = rf"\toprule {_row(sheet.header)} \midrule"
+    return "\n".join(
+        [
+            rf"\begin{{longtable}}{{{columns}}}",
+            rf"\caption[]{{{escaped(caption)}}} \\",
+            rf"{header} \endfirsthead",
+            rf"{header} \endhead",
+            r"\bottomrule \endfoot",
+            *map(_row, sheet.rows),
+            r"\end{longtable}",
+        ]
+    )
+
+
+def _row(cells: list[Cell]) -> str:
+    return " & ".join(map(_cell, cells)) + r" \\"
+
+
+def _cell(cell: Cell) -> str:
+    text = escaped(cell.text.strip())
+    if cell.value is not None:
+        text = text.replace("-", "$-$").replace("{*}", r"\rlap{$^*$}")
+    return rf"\textbf{{{text}}}" if cell.is_strong else text
