@@ -79,6 +79,11 @@ class Database:
             row = connection.execute(query, (name,)).fetchone()
         return str(row[0]) if row else None
 
+    def experiment_tags(self, experiment: str) -> dict[str, str]:
+        with self._connect() as connection:
+            query = "SELECT key, value FROM experiment_tags WHERE experiment_id = ?"
+            return dict(connection.execute(query, (int(experiment),)))
+
     def runs(self, experiment: str, keys: Collection[str] | None) -> list[FoundRun]:
         """The mirrored runs with these keys, or all of them, deleted ones included."""
         with self._connect() as connection:

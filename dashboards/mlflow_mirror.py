@@ -1,6 +1,7 @@
 """Keeps MLflow in step with the store from one background thread, so that training never waits for it."""
 
 import math
+import textwrap
 import threading
 import time
 from collections.abc import Iterable
@@ -9,6 +10,7 @@ from pathlib import Path
 from dashboards.mlflow_names import without_credentials
 from dashboards.mlflow_sweep import MirroredSweep, Snapshot
 from dashboards.mlflow_tracker import THREAD_NAME, Tracker
+from dashboards.mlflow_view import VIEW_TAG
 from dashboards.mlflow_writer import Writer
 from search_spaces.plan import Plan, Trial
 from trainable.leases import claimed
@@ -127,6 +129,8 @@ class Mirror:
             for _ in writer.write():
                 if time.monotonic() > self._deadline or self._closing.is_set() != is_last:
                     return False
+            if keys is None and (sweep.known.scored or is_new):
+                self._tracker.tag_experiment(self.experiments[name], VIEW_TAG, sweep.view())
             if sweep.known.expects_work and not self._closing.is_set():
                 _ = self._tracker.client  # now, and not when Ctrl-C leaves only seconds
         if writer.refusals:
@@ -140,4 +144,4 @@ def _cause(error: Exception) -> str:
     text = without_credentials(str(error)).strip() or type(error).__name__
     if "Max retries exceeded" in text or "timed out" in text:
         return "it does not answer"
-    return text.splitlines()[0][:300].rstrip(".")
+    return textwrap.shorten(text.splitlines()[0].partition(". See http")[0], 500).rstrip(".")

@@ -19,7 +19,7 @@ from trainable.store import Store
 KEY_TAG = "capsweep.key"
 SUMMARY_KEY = "summary"
 SAMPLE_IMAGES = 25
-UNUSED = "none"  # the chart of parallel coordinates leaves out a run that lacks one of its parameters
+AXIS_PREFIX = "axis."
 _TAG_LENGTH = 5000
 _STATUS = {
     "running": "RUNNING",
@@ -73,7 +73,7 @@ def trial_run(store: Store, trial: Trial, axes: Sequence[str], named_by: Sequenc
         started=record.started or None,
         ended=ended,
         parent=trial.study,
-        params=dict.fromkeys(axes, UNUSED) | _params(trial.settings),
+        params=_params(trial.settings) | _categories(trial.settings, axes),
         tags=tags,
         points=_accepted([*_curves(record), *_results(trial, record, ended or 0.0)]),
         is_final=trial.state == "finished",
@@ -89,7 +89,9 @@ def trial_run(store: Store, trial: Trial, axes: Sequence[str], named_by: Sequenc
     return run
 
 
-def study_run(study: Study, attempts: Sequence[Trial], named_by: Sequence[str], is_live: bool) -> WantedRun:
+def study_run(
+    study: Study, attempts: Sequence[Trial], axes: Sequence[str], named_by: Sequence[str], is_live: bool
+) -> WantedRun:
     """`attempts` are those of its trials that have runs."""
     records = {trial.key: trial.record for trial in attempts if trial.record}
     started = min((record.started for record in records.values()), default=None)
@@ -97,17 +99,21 @@ def study_run(study: Study, attempts: Sequence[Trial], named_by: Sequence[str], 
         key: record.ended or max([record.started, *(epoch["time"] for epoch in record.epochs)])
         for key, record in records.items()
     }
-    points, best = [], None
+    points, best, best_key = [], None, None
     for number, (attempt, key) in enumerate(zip(study.attempts, study.trial_keys, strict=False)):
         if attempt.state not in ("finished", "pruned") or attempt.objective is None:
             continue
         if attempt.state == "finished" and (best is None or attempt.objective > max(best.curve)):
-            best = attempt
+            best, best_key = attempt, key
         figures = {"objective": attempt.objective}
         if best:
             figures["best_objective"] = max(best.curve)
             figures |= {f"best_{name}": v for name, v in best.values.items() if not isinstance(v, str)}
         points += [Point(f"study/{name}", number, v, ends.get(key, 0.0)) for name, v in figures.items()]
+    # MLflow folds a parent's children away, also from its charts, so the parent stands for the cell.
+    for trial in attempts:
+        if study.is_done and trial.key == best_key and trial.record:
+            points += _results(trial, trial.record, ends[trial.key])
     verdict, meanwhile = "FINISHED" if study.best else "FAILED", "RUNNING" if is_live else "KILLED"
     tags = {"capsweep.kind": "study", "capsweep.budget": str(study.budget)}
     if best:
@@ -118,7 +124,7 @@ def study_run(study: Study, attempts: Sequence[Trial], named_by: Sequence[str], 
         status=verdict if study.is_done else meanwhile,
         started=started or None,
         ended=max(ends.values(), default=None) or None,
-        params=_params(study.settings),
+        params=_params(study.settings) | _categories(study.settings, axes),
         tags=tags | {f"search.{name}": json.dumps(span)[:_TAG_LENGTH] for name, span in study.space.items()},
         points=_accepted(points),
     )
@@ -144,6 +150,15 @@ def _params(settings: Mapping[str, Any]) -> dict[str, str]:
     return {name: str(value) for name, value in settings.items() if value is not None}
 
 
+def _categories(settings: Mapping[str, Any], axes: Sequence[str]) -> dict[str, str]:
+    """Parallel coordinates silently drop a run that lacks a parameter, or has a number among words."""
+    values = {axis: "none" if settings.get(axis) is None else settings[axis] for axis in axes}
+    return {
+        AXIS_PREFIX + axis: f"[{value}]" if type(value) in (int, float) else str(value)
+        for axis, value in values.items()
+    }
+
+
 def _accepted(points: Sequence[Point]) -> list[Point]:
     """Where two of a user's names become one, the first keeps it."""
     names = {name: metric_name(name) for name in {point.name for point in points}}
@@ -166,12 +181,12 @@ def _curves(record: Record) -> Iterator[Point]:
                 continue
             if best is None or epoch["score"] > best["score"]:
                 best, best_step = epoch, step
-            for name in epoch.keys() - _NOT_CURVES:
-                group = "greedy" if name in _VALIDATED else stage
-                yield Point(f"{group}/{name}", step, epoch[name], epoch["time"])
             # MLflow lists the value at the last step, so the best so far needs a name of its own.
             figures = {name: best[name] for name in _VALIDATED if name in best} | {"epoch": best_step}
             yield from (Point(f"best/{name}", step, value, epoch["time"]) for name, value in figures.items())
+            for name in epoch.keys() - _NOT_CURVES:
+                group = "greedy" if name in _VALIDATED else stage
+                yield Point(f"{group}/{name}", step, epoch[name], epoch["time"])
         offset = step
 
 

@@ -117,6 +117,10 @@ class Tracker:
             self.client.restore_experiment(experiment.experiment_id)
         return experiment.experiment_id, is_deleted
 
+    def tag_experiment(self, experiment: str, name: str, value: str) -> None:
+        if not self._database or self._database.experiment_tags(experiment).get(name) != value:
+            self.client.set_experiment_tag(experiment, name, value)
+
     def runs(self, experiment: str, keys: Collection[str] | None) -> list[FoundRun]:
         """At least the mirrored runs with these keys, or all of them, deleted ones included."""
         if self._database:

@@ -11,13 +11,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from urllib.parse import urlencode
 
 import psutil
 
 from dashboards.mlflow_mirror import Mirror
-from dashboards.mlflow_names import metric_name, without_credentials
+from dashboards.mlflow_names import without_credentials
 from dashboards.mlflow_tracker import Tracker
+from dashboards.mlflow_view import page_of
 from search_spaces.manifests import read_manifests
 from search_spaces.plan import Plan
 from trainable.errors import InputError
@@ -27,7 +27,6 @@ from trainable.store import Store
 
 HOST = "127.0.0.1"
 _LIGHT = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_ENABLE_AI_GATEWAY": "false"}
-_LISTED_SCORES = ("Bleu_4", "CIDEr", "METEOR", "Recall@5")
 
 
 class _Notes(Progress):
@@ -53,7 +52,7 @@ def serve(
     if not tracker.is_server:
         _check_port(port)
     with suppress(KeyboardInterrupt), _interrupted_by_signals():
-        page = _page(_catch_up(store, tracking_uri, plans, chosen[-1]), chosen[-1])
+        page = page_of(_catch_up(store, tracking_uri, plans, chosen[-1]))
         if tracker.is_server:
             announce(f"{tracker.description.rstrip('/')}/{page}")
         else:
@@ -75,15 +74,6 @@ def _catch_up(store: Store, tracking_uri: str | None, plans: list[Plan], shown: 
     if shown.name not in mirror.experiments:
         raise InputError(notes.last)
     return mirror.experiments[shown.name]
-
-
-def _page(experiment: str, plan: Plan) -> str:
-    """MLflow lists no parameter or metric until it is asked to."""
-    scored = {name for trial in plan.trials for name in trial.scores()}
-    metrics = [metric_name(f"val/{name}") for name in _LISTED_SCORES if name in scored] or ["best/Bleu_4"]
-    columns = [f"metrics.`{name}`" for name in [*metrics, "best/epoch"]]
-    columns += [f"params.`{name}`" for name in dict.fromkeys([*plan.axes, *plan.searched])]
-    return f"#/experiments/{experiment}/runs?{urlencode({'selectedColumns': ','.join(columns)}, safe='/,`')}"
 
 
 def _check_port(port: int) -> None:

@@ -21,8 +21,10 @@ from dashboards import mlflow_mirror, mlflow_tracker
 from dashboards.mlflow_mirror import Mirror
 from dashboards.mlflow_tracker import Tracker
 from dashboards.mlflow_ui import serve
+from dashboards.mlflow_view import saved_view
 from search_spaces.manifests import write_manifest
 from search_spaces.plan import Attempt, Plan, Study, Trial
+from trainable.config import DEFINITIONS
 from trainable.errors import InputError
 from trainable.keys import key_of
 from trainable.leases import claim
@@ -38,6 +40,11 @@ import sys
 from dashboards.mlflow_mirror import Mirror
 from search_spaces.manifests import read_manifests
 from trainable.store import Store
+def forbid_the_network(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        print(event, arguments)
+        raise OSError
+sys.addaudithook(forbid_the_network)
 store = Store(sys.argv[1])
 mirror = Mirror(store, None)
 for plan in read_manifests(store):
@@ -80,7 +87,7 @@ def epochs(scores, start=START, first=1):
 
 
 def make_trial(store, state="finished", curve=(0.1, 0.3, 0.2), start=START, **settings):
-    settings = {"model": "butd", "planning": "standard", "train.lr": 0.001} | settings
+    settings = {"model": "butd", "planning": "standard", "seed": 0, "train.lr": 0.001} | settings
     key = key_of(settings)
     record = Record(key, settings, state, {"train": epochs(curve, start)}, started=START, parameters=1234)
     if state == "finished":
@@ -162,7 +169,8 @@ def test_a_run_holds_its_trials_settings_curves_scores_and_captions(store, tmp_p
         "FINISHED", START * 1000, (START + 100) * 1000,
     )  # fmt: skip
     assert run.data.params == {
-        "model": "butd", "planning": "standard", "tags": "none", "seed": "none", "train.lr": "0.001",
+        "model": "butd", "planning": "standard", "seed": "0", "train.lr": "0.001",
+        "axis.model": "butd", "axis.planning": "standard", "axis.tags": "none", "axis.seed": "[0]",
     }  # fmt: skip
     assert run.data.metrics == {
         "train/loss": 2.0, "greedy/Bleu_4": 0.2, "greedy/CIDEr": 0.4,
@@ -295,8 +303,10 @@ def test_a_study_is_the_parent_of_its_trials(store):
     plan, client = make_plan(store, trials, studies=[study], searched=["gradnorm.alpha"]), client_of(store)
     mirror(store, replace(plan, trials=trials[:1]))
     assert runs_of(client)["study"].info.status == "KILLED"
+    assert "val/Bleu_4" not in runs_of(client)["study"].data.metrics
 
     study.attempts = attempts
+    trials[1].record.scores["val"]["bleu|1"]["Bleu_4"] = 0.45
     mirror(store, plan)
     runs = runs_of(client)
     parent = runs.pop("study")
@@ -306,7 +316,10 @@ def test_a_study_is_the_parent_of_its_trials(store):
         (1, 0.4),
         (2, 0.05),
     ]
-    assert parent.data.metrics["study/best_gradnorm.alpha"] == 2.0
+    assert (parent.data.metrics["study/best_gradnorm.alpha"], parent.data.metrics["val/Bleu_4"]) == (
+        2.0,
+        0.45,
+    )
     assert {run.data.tags["mlflow.parentRunId"] for run in runs.values()} == {parent.info.run_id}
     assert {run.info.run_name: run.data.tags["capsweep.state"] for run in runs.values()} == {
         "alpha=1.5": "finished", "alpha=2": "finished", "alpha=2.5": "pruned",
@@ -316,7 +329,7 @@ def test_a_study_is_the_parent_of_its_trials(store):
 def test_the_summary_is_one_run_that_is_updated_in_place(store, tmp_path):
     plan, client, seen = make_plan(store, []), client_of(store), []
     for text in ("first", "second"):
-        folder = tmp_path / text
+        folder = store.local_root / "reports" / text
         (folder / "figures").mkdir(parents=True)
         (folder / "report.html").write_text(text)
         (folder / "figures" / f"{text}.png").write_text(text)
@@ -327,6 +340,11 @@ def test_the_summary_is_one_run_that_is_updated_in_place(store, tmp_path):
     assert seen == [seen[0]] * 2
     assert [file.path for file in client.list_artifacts(seen[0], "figures")] == ["figures/second.png"]
     assert Path(client.download_artifacts(seen[0], "report.html", str(tmp_path))).read_text() == "second"
+
+    shutil.rmtree(store.local_root / "mlflow")
+    mirror(store, plan)
+    rebuilt = runs_of(client)["summary"].info.run_id
+    assert [file.path for file in client.list_artifacts(rebuilt, "figures")] == ["figures/second.png"]
 
 
 def test_drivers_that_start_together_share_one_database_and_one_run_for_each_trial(store):
@@ -377,7 +395,9 @@ def test_whatever_is_lost_comes_back_from_the_store(store, loss):
         assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["captions.json"]
 
 
-def test_a_moved_workspace_is_up_to_date_without_importing_mlflow(store, tmp_path):
+def test_mirroring_is_silent_and_offline_and_a_moved_workspace_needs_no_import(store, tmp_path, monkeypatch):
+    for name in ("CI", "PYTEST_CURRENT_TEST", *mlflow_tracker.QUIET):  # each would silence MLflow by itself
+        monkeypatch.delenv(name, raising=False)
     trial = make_trial(store)
     make_plan(store, [trial, make_trial(store, "running", seed=1)])
 
@@ -404,6 +424,16 @@ def test_the_environment_can_name_another_database(store, tmp_path, monkeypatch)
     assert len(runs_of(client_of(store, f"sqlite:///{tmp_path}/team/runs.db"))) == 1
     assert len(list((tmp_path / "team/runs.artifacts").rglob("captions.json"))) == 1
     assert not (store.local_root / "mlflow").exists()
+
+
+@pytest.mark.parametrize("uri", ["mlruns", "localhost:5000", "ftp://ann:SECRET@localhost/runs"])
+def test_a_uri_that_mlflow_refuses_is_reported_and_nothing_is_raised(store, uri):
+    notes = Notes()
+    live = Mirror(store, uri, notes)
+    live.submit(make_plan(store, [make_trial(store)]))
+    assert not live.close()
+    assert notes.texts[-1].startswith(f"MLflow at {uri.replace('ann:SECRET@', '')} is behind: ")
+    assert "SECRET" not in "".join(notes.texts)
 
 
 def test_telemetry_is_off_even_where_the_environment_asks_for_it(store, monkeypatch):
@@ -524,7 +554,13 @@ def test_the_ui_serves_a_rebuilt_mirror_on_loopback_and_leaves_no_process(store)
             link = ui.stdout.readline()
             info = runs_of(client_of(store))[finished.key].info
             assert link.startswith(f"http://127.0.0.1:{port}/#/experiments/{info.experiment_id}/runs?")
-            assert "metrics.`val/Bleu_4`" in link
+            tags = client_of(store).get_experiment(info.experiment_id).tags
+            view = json.loads(
+                tags["mlflow.sharedViewState." + link.strip().rpartition("viewStateShareKey=")[2]]
+            )
+            assert json.loads(view["state"])["selectedColumns"] == [
+                f"metrics.`{name}`" for name in ("val/Bleu_4", "val/Recall_at_5", "best/epoch")
+            ]
             table = get(f"http://127.0.0.1:{port}/get-artifact?path=captions.json&run_uuid={info.run_id}")
             assert json.loads(table)["data"][0][:2] == ["1", "a dog"]
             assert runs_of(client_of(store), "driven") == {}
@@ -537,6 +573,12 @@ def test_the_ui_serves_a_rebuilt_mirror_on_loopback_and_leaves_no_process(store)
             ui.terminate()
     assert ui.returncode == 0
     assert [one for one in family if one.is_running() and one.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_the_largest_saved_view_fits_in_an_experiments_tag():
+    settings = sorted(DEFINITIONS, key=len, reverse=True)
+    scored = {(split, name) for split in ("val", "test") for name in ("bleu", "cider", "meteor", "recall")}
+    assert len(saved_view(settings, settings, scored)) <= 5000
 
 
 def test_the_ui_refuses_an_empty_workspace_an_unknown_sweep_and_a_taken_port(store):

@@ -1,0 +1,62 @@
+"""The saved view that a sweep opens on. Without one, MLflow lists no setting or score at all."""
+
+import json
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from dashboards.mlflow_names import metric_name
+from dashboards.mlflow_runs import AXIS_PREFIX
+
+VIEW_TAG = "mlflow.sharedViewState.capsweep"
+_LISTED = {"bleu": "Bleu_4", "cider": "CIDEr", "meteor": "METEOR", "recall": "Recall@5"}
+_MOST_SETTINGS = 10  # the view must fit in a tag
+_UNSMOOTHED = {"lineSmoothness": 0, "xAxisKey": "step", "scaleType": "linear", "xAxisScaleType": "linear"}
+
+
+def page_of(experiment: str) -> str:
+    return f"#/experiments/{experiment}/runs?workflowType=machine_learning&viewStateShareKey=capsweep"
+
+
+def saved_view(settings: Sequence[str], axes: Collection[str], scored: Collection[tuple[str, str]]) -> str:
+    """`settings` are those that differ, and `scored` holds pairs of a split and a metric."""
+    settings = settings[:_MOST_SETTINGS]
+    scores = [
+        metric_name(f"{split}/{name}")
+        for split in ("val", "test")
+        for metric, name in _LISTED.items()
+        if (split, metric) in scored
+    ] or ["best/Bleu_4"]
+    widths = {f"metrics.`{name}`": 50 + 7 * len(name) for name in [*scores, "best/epoch"]}
+    widths |= {f"params.`{name}`": max(100, 50 + 7 * len(name)) for name in settings}
+    charted = [AXIS_PREFIX + name for name in settings if name in axes] or settings
+    sections: dict[str, list[dict[str, Any]]] = {
+        "Settings and scores": [
+            {
+                "type": "PARALLEL",
+                "selectedParams": charted,
+                "selectedMetrics": scores[:2],
+                "showAllRuns": True,
+            }
+        ],
+        "Learning curves": [
+            {"type": "LINE", "metricKey": name, **_UNSMOOTHED} for name in ("greedy/Bleu_4", "train/loss")
+        ],
+    }
+    state = {
+        "selectedColumns": list(widths),
+        "columnOrder": ["attributes.`Run Name`", *widths],
+        "columnWidths": {"attributes.`Run Name`": 340, **widths},
+        "runsHiddenMode": "SHOW_ALL",
+        # MLflow adds a chart of every other metric, in sections below these.
+        "compareRunSections": [
+            {"uuid": name, "name": name, "display": True, "columns": len(charts)}
+            for name, charts in sections.items()
+        ],
+        "compareRunCharts": [
+            {"uuid": f"{name} {number}", "metricSectionId": name, **chart}
+            for name, charts in sections.items()
+            for number, chart in enumerate(charts)
+        ],
+        "isAccordionReordered": True,
+    }
+    return json.dumps({"name": "capsweep", "createdAt": 0, "state": json.dumps(state)})
