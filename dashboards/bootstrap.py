@@ -1,18 +1,33 @@
 """Estimates contrasts from the stored per-image statistics. Every trial sees the same resampled images."""
 
+import hashlib
 from collections import Counter, defaultdict
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from dashboards.arms import Arm, Replicate
 from dashboards.contrasts import Contrast
-from dashboards.uncertainty import RESAMPLES, Estimate, Paired, Weights, draw_weights, estimate, resample
+from dashboards.uncertainty import (
+    RESAMPLES,
+    Estimate,
+    Paired,
+    Weights,
+    draw_weights,
+    estimate,
+    holm,
+    resample,
+)
 from search_spaces.plan import Trial
+from trainable.digests import remembered
 from trainable.metrics.metric import Floats, Statistics
 from trainable.metrics.registry import METRICS, headline_of
 from trainable.preparation.prepared import read_split
+from trainable.provenance import code_digest
 from trainable.records import statistics_path
 from trainable.store import Store
 
@@ -43,12 +58,40 @@ def split_path(trial: Trial, split: str) -> str | None:
     return trial.record.inputs.get("splits", {}).get(split) if trial.record else None
 
 
+@cache
+def _method() -> list[str]:
+    """The code that an estimate depends on."""
+    sources = (Path(__file__), Path(__file__).with_name("uncertainty.py"))
+    return [code_digest(), *(hashlib.sha256(source.read_bytes()).hexdigest() for source in sources)]
+
+
 class Bootstrap:
     def __init__(self, arms: list[Arm], store: Store, split: str) -> None:
         self._arms, self._store, self._split = arms, store, split
         self._resampled: dict[tuple[str, str], dict[str, Floats]] = {}
 
-    def evidence(self, contrast: Contrast, key: str) -> Evidence | None:
+    def family(self, contrasts: Sequence[Contrast], key: str) -> list[Evidence | None]:
+        """With p-values corrected together. This machine remembers them while the scores stay the same."""
+
+        def answer() -> list[Any]:
+            return [each and asdict(each) for each in (self._evidence(own, key) for own in contrasts)]
+
+        metric, place = headline_of(key).metric, {arm: place for place, arm in enumerate(self._arms)}
+        scored = [
+            [place[arm], each, trial.key, trial.stored_signatures(self._split)[metric], arm.scores[key][each]]
+            for arm in self._arms
+            for each, trial in arm.trials.items()
+            if each in arm.scores.get(key, ())
+        ]
+        terms = [[[(place[arm], sign) for arm, sign in term] for term in own.terms] for own in contrasts]
+        question = [_method(), self._store.location, sorted(self._paths), key, scored, terms]
+        stored = remembered(question, [], answer)
+        if any(each and each["estimate"]["p"] is None for each in stored):
+            stored = answer()  # the statistics that were missing may be back
+        estimates = iter(holm([Estimate(**each["estimate"]) for each in stored if each]))
+        return [each and Evidence(next(estimates), each["terms"], each["replicates"]) for each in stored]
+
+    def _evidence(self, contrast: Contrast, key: str) -> Evidence | None:
         """Only replicates that every arm in it has finished count, so that it stays paired."""
         common = [
             frozenset.intersection(*(frozenset(arm.scores.get(key, ())) for arm, _ in term))
@@ -82,11 +125,13 @@ class Bootstrap:
         return len({image for ids in self._ids.values() for image in ids})
 
     @cached_property
+    def _paths(self) -> set[str]:
+        trials = (trial for arm in self._arms for trial in arm.trials.values())
+        return {path for trial in trials if (path := split_path(trial, self._split))}
+
+    @cached_property
     def _ids(self) -> dict[str, list[str]]:
-        paths = {split_path(trial, self._split) for arm in self._arms for trial in arm.trials.values()}
-        return {
-            path: read_split(self._store, path).ids for path in paths if path and self._store.exists(path)
-        }
+        return {path: read_split(self._store, path).ids for path in self._paths if self._store.exists(path)}
 
     @cached_property
     def _weights(self) -> dict[str, Weights]:

@@ -52,9 +52,9 @@ class Sheet:
 
         fewest = len(dealt(room))
         evenest = next(limit for limit in range(min(room, 0), room + 1) if len(dealt(limit)) == fewest)
-        return [self._columns([*range(self.labels), *group]) for group in dealt(evenest)]
+        return [self.only([*range(self.labels), *group]) for group in dealt(evenest)]
 
-    def _columns(self, chosen: Sequence[int]) -> "Sheet":
+    def only(self, chosen: Sequence[int]) -> "Sheet":
         header, *rows = ([row[column] for column in chosen] for row in (self.header, *self.rows))
         return replace(self, header=header, rows=rows)
 

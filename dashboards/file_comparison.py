@@ -47,9 +47,9 @@ def compare_files(first: FileScores, second: FileScores) -> dict[str, dict[str, 
 
 
 def render_comparison(
-    comparison: dict[str, dict[str, Any]], names: tuple[str, str] = ("first", "second"), width: int = 80
+    comparison: dict[str, dict[str, Any]], first: str = "first", second: str = "second", width: int = 80
 ) -> RenderableType:
-    """In the papers' units."""
+    """In the papers' units. `first` and `second` name the files."""
     rows = []
     for key, fields in comparison.items():
         found = Estimate(**{field: fields[field] for field in _FIELDS})
@@ -61,4 +61,4 @@ def render_comparison(
         "*: p < 0.05 after Holm's correction over these scores. The intervals come from a paired bootstrap, "
         "and cover the choice of images only, not the luck of training."
     ]
-    return render_sheet(Sheet(f"A: {names[0]}   B: {names[1]}", header, rows, 1, notes), width)
+    return render_sheet(Sheet(f"A: {first}   B: {second}", header, rows, 1, notes), width)

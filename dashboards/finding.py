@@ -22,6 +22,16 @@ def finding(table: Table) -> list[str]:
             f"For {len(doubtful)} arm{'s' * (len(doubtful) > 1)} the interval excludes zero, but the "
             f"difference does not survive the correction for {len(tested)} comparisons."
         )
+    others = {
+        name_of(other): sum(
+            evidence.estimate.is_significant for evidence in table.differences(other).values()
+        )
+        for other in table.compared
+        if other != key
+    }
+    if listed := ", ".join(f"{count} in {name}" for name, count in others.items() if count):
+        sentences.append(f"Arms that differ significantly in other scores: {listed}.")
+    sentences += _main_effects(table, key)
     means = {arm: summary.mean for arm in table.arms if (summary := arm.summary(key))}
     whole = [arm for arm in means if len(arm.scores[key]) == len(arm.trials)]
     best = max(whole or means, key=means.__getitem__)
@@ -62,6 +72,17 @@ def _verdict(table: Table, key: str, tested: dict[Arm, Estimate]) -> list[str]:
     ]
     sentences += [described("Largest rise", arm) for arm in above[-1:]]
     return sentences + [described("Largest fall", arm) for arm in below[:1]]
+
+
+def _main_effects(table: Table, key: str) -> list[str]:
+    """The largest significant ones, of those that say more than a single comparison does."""
+    found = table.effect_sizes("main", key).items()
+    clear = {
+        contrast: own.estimate for contrast, own in found if own.terms > 1 and own.estimate.is_significant
+    }
+    largest = sorted(clear, key=lambda contrast: -abs(clear[contrast].difference))[:3]
+    parts = ["{} {} against {}, ".format(*each.names) + interval_text(key, clear[each]) for each in largest]
+    return [f"Significant on average over the other axes: {'; '.join(parts)}."] if parts else []
 
 
 def _progress(table: Table) -> list[str]:

@@ -1,4 +1,4 @@
-"""A sweep's tables as a LaTeX document that needs only pdflatex, booktabs, longtable and geometry."""
+"""A sweep's tables as a LaTeX document that needs only pdflatex, booktabs, float and geometry."""
 
 import unicodedata
 
@@ -7,11 +7,10 @@ from dashboards.finding import finding
 from dashboards.sheets import all_sheets
 from dashboards.table import Table
 
-_LINE_CHARACTERS = 150  # of small type, across a landscape page
+_LINE_CHARACTERS, _PAGE_ROWS = 175, 36  # of small type, on a landscape page
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[a4paper,landscape,margin=15mm]{geometry}
-\usepackage{booktabs,longtable}
-\setlength{\LTcapwidth}{\textwidth}
+\usepackage{booktabs,float}
 \setlength{\tabcolsep}{4pt}
 \begin{document}"""
 _COMMANDS = {
@@ -28,9 +27,12 @@ _ACCENTED = "àáâãäåçèéêëìíîïñòóôõöùúûüýÿćčďěğń�
 def to_latex(table: Table) -> str:
     parts = [_PREAMBLE, rf"\section*{{{escaped(table.plan.name)}}}", escaped(" ".join(finding(table)))]
     parts += [escaped(f"Warning: {warning}") for warning in table.warnings]
-    parts.append(r"\small")
     for sheet in all_sheets(table):
-        parts += [_longtable(block, number) for number, block in enumerate(sheet.blocks(_LINE_CHARACTERS))]
+        caption = " ".join([f"{sheet.title}.", *sheet.notes])
+        for block in sheet.blocks(_LINE_CHARACTERS):
+            for start in range(0, len(block.rows), _PAGE_ROWS):
+                parts.append(_tabular(block, block.rows[start : start + _PAGE_ROWS], caption))
+                caption = f"{sheet.title}, continued."
     return "\n\n".join([*parts, "\\end{document}\n"])
 
 
@@ -47,19 +49,21 @@ def escaped(text: str) -> str:
     return plain.replace("--", "-{}-").replace("--", "-{}-")
 
 
-def _longtable(sheet: Sheet, number: int) -> str:
+def _tabular(sheet: Sheet, rows: list[list[Cell]], caption: str) -> str:
     columns = "".join("r" if sheet.is_numeric(column) else "l" for column in range(len(sheet.header)))
-    caption = f"{sheet.title}, continued." if number else " ".join([f"{sheet.title}.", *sheet.notes])
-    header = rf"\toprule {_row(sheet.header)} \midrule"
     return "\n".join(
         [
-            rf"\begin{{longtable}}{{{columns}}}",
-            rf"\caption[]{{{escaped(caption)}}} \\",
-            rf"{header} \endfirsthead",
-            rf"{header} \endhead",
-            r"\bottomrule \endfoot",
-            *map(_row, sheet.rows),
-            r"\end{longtable}",
+            r"\begin{table}[H]",
+            r"\centering\small",
+            rf"\begin{{tabular}}{{{columns}}}",
+            r"\toprule",
+            _row(sheet.header),
+            r"\midrule",
+            *map(_row, rows),
+            r"\bottomrule",
+            r"\end{tabular}",
+            rf"\caption[]{{{escaped(caption)}}}",
+            r"\end{table}",
         ]
     )
 

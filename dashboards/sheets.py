@@ -197,7 +197,8 @@ def _evidence_cells(
 def _interval_notes(found: Mapping[str, Mapping[Any, Evidence]], is_compact: bool = False) -> list[str]:
     estimates = [evidence.estimate for column in found.values() for evidence in column.values()]
     what = "± is the reach of a 95% interval" if is_compact else "Brackets hold 95% intervals"
-    over = "images and seeds" if any(estimate.seeds > 1 for estimate in estimates) else "images"
+    seeds = {estimate.seeds for estimate in estimates}
+    over = "images" if seeds == {1} else f"images and {f'{max(seeds)} ' * (len(seeds) == 1)}seeds"
     notes = [f"{what}, paired over {over}. *: p < 0.05 after Holm's correction within the column."]
     notes += [IMAGES_ONLY] * any(estimate.seeds == 1 for estimate in estimates)
     if any(estimate.p is None for estimate in estimates):

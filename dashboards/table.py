@@ -1,7 +1,7 @@
 """A sweep's results: the one object that every view is drawn from."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,7 +10,6 @@ from dashboards.bootstrap import Bootstrap, Evidence
 from dashboards.contrasts import Contrast, interactions, main_effects, match_baselines
 from dashboards.fairness import confounds, enter_scores
 from dashboards.published import published_scores
-from dashboards.uncertainty import holm
 from search_spaces.plan import Plan
 from trainable.corpus.image_ids import some_of
 from trainable.metrics.registry import HEADLINES, headline_of
@@ -86,10 +85,7 @@ class Table:
 
     def differences(self, key: str) -> dict[Arm, Evidence]:
         """Each arm minus its baseline."""
-        pairs = self.baselines.items()
-        return self._family(
-            "arms", key, {arm: Contrast((), (((arm, 1), (base, -1)),)) for arm, base in pairs}
-        )
+        return self._family("arms", key, self._against_baselines)
 
     @cached_property
     def effects(self) -> dict[str, list[Contrast]]:
@@ -140,19 +136,18 @@ class Table:
         return any(name not in REPLICATE_AXES for name in self.plan.baseline)
 
     @cached_property
+    def _against_baselines(self) -> dict[Arm, Contrast]:
+        return {arm: Contrast((), (((arm, 1), (base, -1)),)) for arm, base in self.baselines.items()}
+
+    @cached_property
     def _bootstrap(self) -> Bootstrap:
         return Bootstrap(self.arms, self.store, self.split)
 
     def _family(self, kind: str, key: str, contrasts: Mapping[Name, Contrast]) -> dict[Name, Evidence]:
         """One column of one table, within which p-values are corrected."""
         if (kind, key) not in self._families:
-            tried = {name: self._bootstrap.evidence(contrast, key) for name, contrast in contrasts.items()}
-            found = {name: evidence for name, evidence in tried.items() if evidence}
-            corrected = holm([evidence.estimate for evidence in found.values()])
-            self._families[kind, key] = {
-                name: replace(found[name], estimate=estimate)
-                for name, estimate in zip(found, corrected, strict=True)
-            }
+            found = self._bootstrap.family(list(contrasts.values()), key) if contrasts else []
+            self._families[kind, key] = {name: own for name, own in zip(contrasts, found, strict=True) if own}
         return self._families[kind, key]
 
     def _fields(self, arm: Arm, key: str) -> dict[str, Any]:

@@ -18,8 +18,10 @@ _GAP = 2  # one space of padding, and the box's blank divider
 
 def render_terminal(table: Table, width: int) -> RenderableType:
     differences = differences_sheet(table)
-    if differences and len(differences.blocks(width, _GAP)) > 1:
-        differences = differences_sheet(table, is_compact=True)
+    if differences and (compact := differences_sheet(table, is_compact=True)):
+        kept = [place for place in range(len(compact.header) - 1) if not _is_needless(compact, place)]
+        forms = [differences, compact, compact.only([*kept, -1]), compact.only(kept)]  # the last column is p
+        differences = min(forms, key=lambda form: len(form.blocks(width, _GAP)))
     sheets = [sheet for sheet in (scores_sheet(table), published_sheet(table), differences) if sheet]
     parts = [part for sheet in sheets for part in (render_sheet(sheet, width), Text())]
     parts += _paragraphs([f"Warning: {warning}" for warning in table.warnings], "yellow")
@@ -38,6 +40,11 @@ def render_sheet(sheet: Sheet, width: int) -> RenderableType:
             grid.add_row(*row)
         parts += [Text(), grid] if number else [grid]
     return Group(*parts, *_paragraphs(sheet.notes, "dim"))
+
+
+def _is_needless(sheet: Sheet, column: int) -> bool:
+    """The notes say what a column of seeds would, where every row has as many."""
+    return sheet.header[column].text == "seeds" and len({row[column].text for row in sheet.rows}) == 1
 
 
 def _text(cell: Cell, width: int) -> Text:

@@ -72,19 +72,17 @@ def estimate(splits: Sequence[Paired], images: int) -> Estimate:
     samples = [split.resampled[:, is_defined] for split in splits]
     samples = [(each - each.mean(axis=1, keepdims=True)) * (images / (images - 1)) ** 0.5 for each in samples]
     of_images = float(np.mean(np.mean([each.mean(axis=0) for each in samples], axis=0) ** 2))
-    if seeds == 1:
-        error = _Error(0.0, of_images, images - 1)
-    else:
+    # A few seeds can agree by chance, so their interval may only widen that of the images.
+    errors = [_Error(0.0, of_images, images - 1)]
+    if seeds > 1:
         freedom = sum(len(each) - 1 for each in samples)
         share = sum(1 / len(each) for each in samples) / len(samples) ** 2 / freedom
         of_seeds = share * sum(float(split.observed.var()) * len(split.observed) for split in splits)
         # One seed's luck with single images is in both variances, and must count once.
         in_both = share * sum(float(each.var(axis=0).mean()) * len(each) for each in samples)
-        if of_seeds < 1e-12 * in_both:  # counts can tie exactly, which is no proof of agreement
-            of_seeds = in_both
-        error = _Error(max(of_images - in_both, 0.0), of_seeds, freedom)
-    reach = error.reach()
-    return Estimate(difference, difference - reach, difference + reach, error.p(abs(difference)), seeds)
+        errors.append(_Error(max(of_images - in_both, 0.0), of_seeds, freedom))
+    reach, p = max(error.reach() for error in errors), max(error.p(abs(difference)) for error in errors)
+    return Estimate(difference, difference - reach, difference + reach, p, seeds)
 
 
 def holm(estimates: Sequence[Estimate]) -> list[Estimate]:

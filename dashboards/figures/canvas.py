@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from dashboards.arms import Arm, label_of, values_of
+from dashboards.arms import Arm, label_of, levels, values_of
 from dashboards.cells import printable
 from trainable.metrics.registry import headline_of
 
@@ -19,6 +19,8 @@ INK, FAINT = "#1b1f24", "#8a9099"
 # Okabe and Ito's colours, without the yellow, which vanishes on white.
 _COLOURS = ("#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#777777")
 _MARKERS = "os^Dv<>P"
+FILLED = {"marker": "o", "color": INK, "linestyle": ""}
+HOLLOW = FILLED | {"markerfacecolor": "white"}
 _DASHES = ("-", "--", "-.", ":")
 STYLE: Any = {
     "font.size": 8.5,
@@ -50,7 +52,7 @@ class Series:
     """Sorts cells into a panel for each model, and into few enough lines for a legend."""
 
     def __init__(self, cells: Sequence[Mapping[str, Any]], axes: Iterable[str]) -> None:
-        self._axes = [name for name in axes if name != "model"]
+        self._axes = [name for name in axes if name != "model" and len(levels(cells, name)) > 1]
         self.averaged: list[str] = []
         while len({self.label(cell) for cell in cells}) > len(_COLOURS) and len(self._axes) > 1:
             self.averaged.append(next(name for name in reversed(self._axes) if name != "planning"))
@@ -78,12 +80,14 @@ class Series:
     def style(self, label: str, **changes: Any) -> dict[str, Any]:
         return style_of(self.labels.index(label)) | changes
 
-    def finish(self, across: str, up: str) -> Figure:
+    def finish(self, across: str, up: str, keys: Mapping[str, Mapping[str, Any]] | None = None) -> Figure:
+        """`keys` are further entries of the legend."""
         for panel in self.panels.values():
             panel.set_xlabel(across)
         self.panels[self.models[0]].set_ylabel(up)
-        if len(self.labels) > 1:
-            legend(self.figure, {label: self.style(label) for label in self.labels})
+        named = {label: self.style(label) for label in self.labels if len(self.labels) > 1}
+        if named or keys:
+            legend(self.figure, {**named, **(keys or {})})
         return self.figure
 
 
@@ -100,10 +104,10 @@ def style_of(number: int) -> dict[str, Any]:
     }
 
 
-def legend(figure: Figure, styles: Mapping[str, Mapping[str, Any]]) -> None:
+def legend(figure: Figure, styles: Mapping[str, Mapping[str, Any]], columns: int = 0) -> None:
     handles = [Line2D([], [], **style) for style in styles.values()]
     labels = [short(label) for label in styles]
-    columns = max(1, min(4, 105 // (max(map(len, labels)) + 10)))
+    columns = columns or max(1, min(4, 105 // (max(map(len, labels)) + 10)))
     figure.legend(handles, labels, loc="outside lower center", ncols=columns)
 
 

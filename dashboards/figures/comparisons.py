@@ -8,7 +8,17 @@ from matplotlib.ticker import MaxNLocator
 
 from dashboards.arms import COSTS, Arm, mismatches, partner
 from dashboards.cells import name_of
-from dashboards.figures.canvas import INK, Drawing, Series, legend, mean_score, new_figure, short
+from dashboards.figures.canvas import (
+    FILLED,
+    HOLLOW,
+    INK,
+    Drawing,
+    Series,
+    legend,
+    mean_score,
+    new_figure,
+    short,
+)
 from dashboards.sheets import IMAGES_ONLY
 from dashboards.table import MAIN_KEYS, Table
 from trainable.metrics.registry import headline_of
@@ -41,16 +51,16 @@ def differences(table: Table) -> Drawing | None:
         panel.tick_params(axis="y", length=0)
     panels[0].set_yticks(range(len(arms)), [short(arm.label) for arm in arms])
     panels[0].set_ylim(len(arms) - 0.4, -0.6)
-    dot = {"marker": "o", "color": INK, "linestyle": ""}
-    legend(
-        figure, {"significant after correction": dot, "not significant": dot | {"markerfacecolor": "white"}}
-    )
+    interval = "95% interval"
     caption = f"Each arm minus its baseline ({table.baseline_label}), with 95% intervals."
     if len(arms) < len(first):
         caption += f" These are the {len(arms)} of {len(first)} that differ most in {name_of(keys[0])}."
     if any(first[arm].estimate.seeds == 1 for arm in arms):
         caption += f" {IMAGES_ONLY}"
-        panels[len(panels) // 2].set_xlabel("difference (one seed: images only)")
+        interval += " (one seed: images only)"
+    legend(
+        figure, {"significant (Holm)": FILLED, "not significant": HOLLOW, interval: {"color": "#0072b2"}}, 3
+    )
     return Drawing("differences", "Differences from the baseline", caption, figure)
 
 
@@ -71,7 +81,7 @@ def planning_by_tags(table: Table) -> Drawing | None:
     rows, columns = (list(dict.fromkeys(each[name] for each in planned)) for name in ("planning", "tags"))
     means = {place: statistics.fmean(values) for place, values in cells.items()}
     low, high = min(means.values()), max(means.values())
-    figure, panels = new_figure(len(models), 0.9 + 0.45 * len(rows))
+    figure, panels = new_figure(len(models), max(2.3, 1 + 0.45 * len(rows)))
     is_crowded = len(models) * len(columns) > 12
     for model, panel in zip(models, panels, strict=True):
         values = np.array([[means.get((model, row, column), np.nan) for column in columns] for row in rows])
@@ -85,7 +95,7 @@ def planning_by_tags(table: Table) -> Drawing | None:
             panel.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=ink, fontsize=size)
         panel.set_xticks(np.arange(len(columns)) + 0.5, columns, rotation=90 * is_crowded)
         panel.set_yticks(np.arange(len(rows)) + 0.5, rows)
-        panel.set(title=model, ylim=(len(rows), 0))
+        panel.set(title=model, facecolor="#f1f2f4", ylim=(len(rows), 0))
         panel.grid(False)
         panel.tick_params(length=0)
         panel.spines[:].set_visible(False)
@@ -112,7 +122,7 @@ def vocabulary(table: Table) -> Drawing | None:
         points: list[list[Arm]] = [[arm for arm in arms if arm.settings["vocab"] == size] for size in sizes]
         alike = [word for word in words if any(not mismatches(arm, word, ["vocab"]) for arm in arms)]
         points += [alike] if words else []
-        deviations = [_deviation(point, key) for point in points]
+        deviations = None if series.averaged else [_deviation(point, key) for point in points]
         means = [mean_score(point, key) for point in points]
         nudge = 0.04 * (series.labels.index(label) - (len(series.labels) - 1) / 2)  # or the bars would hide
         places = np.arange(len(points)) + nudge

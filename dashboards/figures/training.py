@@ -6,7 +6,7 @@ from matplotlib.ticker import MaxNLocator
 
 from dashboards.arms import Arm, text_of
 from dashboards.cells import name_of
-from dashboards.figures.canvas import Drawing, Series, mean_score
+from dashboards.figures.canvas import FILLED, HOLLOW, Drawing, Series, mean_score
 from dashboards.table import Table
 from trainable.records import Record
 
@@ -51,8 +51,7 @@ def gradnorm_weights(table: Table) -> Drawing | None:
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
         panel.set_ylim(-0.05, 2.05)
     caption = "Each epoch's mean weight of the captioning loss (filled) and of the ranking loss (hollow)."
-    figure = series.finish("epoch", "weight (filled: captioning, hollow: ranking)")
-    figure.axes[0].yaxis.label.set_fontsize(7)
+    figure = series.finish("epoch", "weight", {"captioning": FILLED, "ranking": HOLLOW})
     return Drawing("gradnorm", "GradNorm's weights", caption, figure)
 
 
@@ -84,10 +83,10 @@ def _search(table: Table, name: str) -> Drawing | None:
             panel.xaxis.set_minor_formatter("")
     chooser = studies[0].settings.get(f"{studies[0].stage}.metric", studies[0].settings["train.metric"])
     score = "CIDEr" if chooser == "cider" else "BLEU-4"
-    caption = (
-        "The best validation score of each attempt, a line for each study. Hollow ones were pruned early."
-    )
-    return Drawing(f"search-{name}", f"Score against {name}", caption, series.finish(name, score))
+    caption = "The best validation score of each attempt, a line for each study."
+    is_pruned = any(attempt.state == "pruned" for study in studies for attempt in study.attempts)
+    figure = series.finish(name, score, {"pruned early": HOLLOW} if is_pruned else None)
+    return Drawing(f"search-{name}", f"Score against {name}", caption, figure)
 
 
 def _alpha_axis(table: Table) -> Drawing | None:
