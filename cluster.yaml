@@ -1,7 +1,7 @@
 # A CPU head and autoscaling spot GPU workers on AWS, sharing a workspace on S3. See docs/clusters.md.
 # Fill in the two REPLACE values. Then, from the root of this repository:
 #
-#   rm -rf dist && pip wheel --no-deps --wheel-dir dist .
+#   rm -rf build dist && pip wheel --no-deps --wheel-dir dist .
 #   ray up cluster.yaml --disable-usage-stats
 #   ray exec cluster.yaml 'capsweep run SWEEP --address auto --workspace s3://BUCKET/workspace'
 cluster_name: capsweep

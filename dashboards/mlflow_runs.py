@@ -134,7 +134,7 @@ def summary_run(report_folder: Path) -> WantedRun:
     digests = {
         file.relative_to(report_folder).as_posix(): hashlib.sha256(file.read_bytes()).hexdigest()
         for file in report_folder.rglob("*")
-        if file.is_file()
+        if file.is_file() and not file.name.startswith(".")
     }
     return WantedRun(
         key=SUMMARY_KEY,
@@ -142,7 +142,9 @@ def summary_run(report_folder: Path) -> WantedRun:
         status="FINISHED",
         tags={"capsweep.kind": "summary"},
         files=key_of(digests),
-        write_files=partial(shutil.copytree, report_folder, dirs_exist_ok=True),
+        write_files=partial(
+            shutil.copytree, report_folder, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True
+        ),
     )
 
 

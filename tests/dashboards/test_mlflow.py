@@ -332,6 +332,7 @@ def test_the_summary_is_one_run_that_is_updated_in_place(store, tmp_path):
         folder = store.local_root / "reports" / text
         (folder / "figures").mkdir(parents=True)
         (folder / "report.html").write_text(text)
+        (folder / "figures/.stamp").write_text(text)
         (folder / "figures" / f"{text}.png").write_text(text)
         live = Mirror(store, None)
         live.summarize(plan, folder)
