@@ -31,6 +31,10 @@ def preset_names() -> list[str]:
     return sorted(file.stem for file in PRESETS.glob("*.yaml"))
 
 
+def is_sweep(source: str | Path) -> bool:
+    return Path(source).expanduser().is_file() or str(source) in preset_names()
+
+
 def sweep_file(source: str | Path) -> Path:
     path = Path(source).expanduser()
     if path.is_file():
@@ -153,6 +157,8 @@ class _Reader:
                 if any(name in grid for grid in document["grid"]):
                     raise InputError(f"{name} is under both grid and search. Keep one.")
                 document["search"][name] = _checked_range(name, space)
+        if any(name.startswith("decode.") for name in document["search"]) and "metrics" in document:
+            document["metrics"] = [*as_list(document["metrics"]), "bleu", "cider"]  # the study's objective
         if "metrics" in document:
             document["metrics"] = list(
                 dict.fromkeys(str(name).lower() for name in as_list(document["metrics"]))

@@ -1,5 +1,6 @@
 """`--set key=value` and `--only key=value`."""
 
+import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ def parse_assignments(given: Assignments, option: str) -> list[tuple[str, Any]]:
     if isinstance(given, Mapping):
         return [(key, _without_paths(value)) for key, value in given.items()]
     parsed = []
-    for text in [given] if isinstance(given, str) else given:
+    for text in as_texts(given):
         key, equals, value = (part.strip() for part in text.partition("="))
         if not equals or not key:
             raise InputError(f"{option} {text}: write key=value.")
@@ -121,3 +122,11 @@ def _without_paths(value: Any) -> Any:
     if isinstance(value, list | tuple | range):
         return [_without_paths(item) for item in value]
     return str(value) if isinstance(value, Path) else value
+
+
+def as_texts(given: Assignments) -> list[str]:
+    """As they would be typed."""
+    if not isinstance(given, Mapping):
+        return [given] if isinstance(given, str) else list(given)
+    plain = _without_paths(given)
+    return [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in plain.items()]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from search_spaces.labels import label
 from trainable.config import Stage
 from trainable.identity import StageKeys
 from trainable.records import Record, State, read_record
@@ -124,6 +125,14 @@ class Plan:
     studies: list[Study] = field(default_factory=list)
     collapsed: int = 0  # combinations that are the same cell as another
     problems: list[str] = field(default_factory=list)  # each would stop a run
+    prepared: list[str] = field(default_factory=list)  # in a manifest: the stored data that its trials read
+
+    @property
+    def unavailable(self) -> dict[str, str]:
+        return {metric: reason for trial in self.trials for metric, reason in trial.unavailable.items()}
+
+    def label(self, trial: Trial) -> str:
+        return label(trial.settings, [*self.axes, *self.searched])
 
     def to_json(self) -> dict[str, Any]:
         def entries(trials: list[Trial]) -> list[dict[str, Any]]:

@@ -25,7 +25,7 @@ def _multiplies_bf16(device: torch.device) -> bool:
         return torch.cuda.is_bf16_supported(including_emulation=False)
     limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "ALL").upper()
     allowed = any(name in limit for name in ("ALL", "DEFAULT", "BF16", "FP16", "AMX", "AVX10"))
-    return allowed and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+    return bool(allowed and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported())
 
 
 def keep_freed_memory() -> None:

@@ -51,7 +51,7 @@ class Store:
             marker = self.read_json(_FORMAT_FILE)
         except (OSError, ValueError) as error:
             raise InputError(f"Workspace {location} cannot be read: {error}") from error
-        self._is_marked = marker is not None
+        self.is_workspace = marker is not None
         if marker is not None and marker["format"] > FORMAT_VERSION:
             raise InputError(
                 f"Workspace {location} has store format {marker['format']}, and this capsweep reads "
@@ -112,9 +112,9 @@ class Store:
     @contextmanager
     def writing(self, path: str) -> Iterator[Path]:
         """Give a local file to fill, which becomes `path` only if the block ends without an error."""
-        if not self._is_marked and path != _FORMAT_FILE:
+        if not self.is_workspace and path != _FORMAT_FILE:
             self.write_json(_FORMAT_FILE, {"format": FORMAT_VERSION})
-            self._is_marked = True
+            self.is_workspace = True
         target = self.local_root / path
         with _scratch_beside(target) as scratch:
             yield scratch

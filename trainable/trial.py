@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from trainable.config import STAGES, Stage
@@ -111,18 +112,20 @@ class _Trial:
 
     def _train_stage(self, stage: Stage, key: str, parent: str | None) -> Iterator[Update]:
         from trainable.device import describe, keep_freed_memory
+        from trainable.training.checkpoints import Checkpoints
 
         keep_freed_memory()
         cell, record = self._cell, self.record
-        training, optimizer = cell.training(stage, key, parent, self._job.checkpoint_seconds)
+        training = cell.training(stage, parent, Checkpoints(self.store, key), self._job.checkpoint_seconds)
         history = record.history[stage] = training.position.history
         recorded = 0
-        for epochs in training.run():
+        # Reporting at once lets a study deliver a verdict that a crash kept from it.
+        for epochs in chain([training.position.epoch], training.run()):
             if len(history) > recorded:
                 record.write(self.store)
                 recorded = len(history)
             yield Update(record, epochs)
-        weights = {name: tensor.numpy() for name, tensor in optimizer.by_name(training.best_weights).items()}
+        weights = training.named_best_weights()
         self.store.write_arrays(weights_path(key), weights)
         hardware = {"device": describe(cell.device), "precision": str(cell.dtype).removeprefix("torch.")}
         done = {

@@ -6,7 +6,7 @@ grid:
   - model: [butd, m2, ort]
     planning: [standard, interleave]
     tags: pos
-    vocab: [word, 100]
+    vocab: [word, 80]
   - model: butd
     planning: [sequential, multitask]
     tags: [pos, dep]

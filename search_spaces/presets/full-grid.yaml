@@ -16,6 +16,6 @@ on_demo:
     - model: [butd, butr, m2, ort]
       planning: [standard, sequential, interleave, multitask]
       tags: [idle, chunk, pos, dep, ccg]
-      vocab: [word, 100]
+      vocab: [word, 80]
   search:
     gradnorm.alpha: {low: 0.5, high: 4.0, trials: 2}

@@ -10,4 +10,4 @@ baseline: {vocab: word}
 metrics: [bleu, meteor, rouge, cider, spice, diversity, faults]
 on_demo:
   grid:
-    - vocab: [word, 140, 120, 100, 80, 60]
+    - vocab: [word, 80, 70, 60, 50, 40]

@@ -13,4 +13,4 @@ baseline: {vocab: word}
 metrics: [bleu, meteor, rouge, cider, spice, diversity, faults]
 on_demo:
   grid:
-    - vocab: [word, 100]
+    - vocab: [word, 80]

@@ -1,6 +1,7 @@
 """What training and decoding need of a captioner."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -37,9 +38,9 @@ class Captioner(nn.Module, ABC):
     def step(self, encoded: Encoded, state: State, tokens: Tensor, position: int) -> tuple[Tensor, State]:
         """Read `tokens` [images, hypotheses]; give the last hidden layer [images × hypotheses, width]."""
 
-    def log_probs(self, encoded: Encoded, sequences: Sequences) -> Tensor:
-        """Of each target [images, sequences, steps], in fp32 at least; zero at padding."""
-        return self.score_targets(*self.teacher_force(encoded, sequences), sequences)
+    def log_probs(self, encoded: Encoded, sequences: Sequences, banned: Sequence[int] = ()) -> Tensor:
+        """Of each target [images, sequences, steps] among the tokens not `banned`; zero at padding."""
+        return self.score_targets(*self.teacher_force(encoded, sequences), sequences, banned)
 
     def losses(self, regions: Regions, sequences: Sequences) -> list[Tensor]:
         """One loss for each of the model's tasks. The first is the mean cross-entropy."""
@@ -49,9 +50,11 @@ class Captioner(nn.Module, ABC):
         """Those that several tasks train."""
         return []
 
-    def score_targets(self, hidden: Tensor, rows: Packing, sequences: Sequences) -> Tensor:
-        chosen = _TargetLogProbs.apply(self.output(hidden), rows.pack(sequences.targets))
-        return rows.spread(chosen).view(sequences.shape) * sequences.real
+    def score_targets(
+        self, hidden: Tensor, rows: Packing, sequences: Sequences, banned: Sequence[int] = ()
+    ) -> Tensor:
+        chosen = _TargetLogProbs.apply(self.output(hidden), rows.pack(sequences.targets), list(banned))
+        return rows.spread(chosen).view(sequences.shape).where(sequences.real, 0)
 
 
 def widened(values: Tensor) -> Tensor:
@@ -63,7 +66,9 @@ class _TargetLogProbs(torch.autograd.Function):
     """log_softmax and gather, a cache-sized block at a time, leaving the gradient in place of the logits."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, targets: Tensor) -> Tensor:
+    def forward(ctx: Any, logits: Tensor, targets: Tensor, banned: list[int]) -> Tensor:
+        if banned:
+            logits.detach()[:, banned] = -torch.inf
         block = len(logits) if logits.is_cuda else max(8, 2**17 // logits.shape[1])
         chosen = []
         for rows, wanted in zip(logits.detach().split(block), targets[:, None].split(block), strict=True):
@@ -74,6 +79,6 @@ class _TargetLogProbs(torch.autograd.Function):
         return torch.cat(chosen)[:, 0]
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         (excess,) = ctx.saved_tensors
-        return excess.mul_(-gradient[:, None].to(excess.dtype)), None
+        return excess.mul_(-gradient[:, None].to(excess.dtype)), None, None

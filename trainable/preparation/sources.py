@@ -96,7 +96,9 @@ class Sources:
         if self.config.features is None:
             name = self.config.backbone
             extractor = [None if Path(name).is_absolute() else name, self.config.grid_side]
-        return key_of(FEATURES_REVISION, extractor, digest_files(self.features.files(images), self.progress))
+        sizes = [image.size for image in images] if extractor is None else None  # they scale pixel boxes
+        digest = digest_files(self.features.files(images), self.progress)
+        return key_of(FEATURES_REVISION, extractor, sizes, digest)
 
     def has_boxes(self) -> bool:
         return self._once("boxes", lambda: self.features.has_boxes())

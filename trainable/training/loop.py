@@ -4,8 +4,10 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 
 from trainable.device import seed_generators
 from trainable.errors import DivergedError
@@ -63,6 +65,9 @@ class Training:
             for name, own in (objective.state() | {"sums": self._sums}).items():
                 own.copy_(tensors[name])
             self.position, self.best_weights = Position(**facts), tensors.get("best", tensors["weights"])
+
+    def named_best_weights(self) -> dict[str, NDArray[Any]]:
+        return {name: part.numpy() for name, part in self._optimizer.by_name(self.best_weights).items()}
 
     def validate_start(self) -> None:
         """Enter the starting weights as epoch 0, so that a stage that only worsens them keeps them."""

@@ -84,7 +84,9 @@ class SelfCritical(Objective):
             model.train()
             rewards, baseline = self._reward(tokens, batch), self._reward(greedy, batch)
             divisor = int((tokens != PAD).sum())
-        log_probs = model.log_probs(encoded, Sequences.opened(self._layout.opening, tokens)).sum(2)
+        # Without the ban, a poor caption could be made unlikely by favouring tokens that are never drawn.
+        drawn = Sequences.opened(self._layout.opening, tokens)
+        log_probs = model.log_probs(encoded, drawn, self._layout.banned).sum(2)
         loss = -(torch.from_numpy(rewards - baseline).to(log_probs) * log_probs).sum() / divisor
         loss.backward()
         self._optimizer.receive([parameter.grad for parameter in model.parameters()])

@@ -71,8 +71,13 @@ class Cell:
         return self.model(model_key).to(self.device, self.dtype).eval()
 
     def training(
-        self, stage: Stage, model_key: str, parent_key: str | None, checkpoint_seconds: float
-    ) -> tuple[Training, FlatAdam]:
+        self,
+        stage: Stage,
+        parent_key: str | None,
+        checkpoints: Checkpoints,
+        checkpoint_seconds: float,
+        validate: Callable[[], dict[str, float]] | None = None,
+    ) -> Training:
         """The stage, at its last checkpoint."""
         s, model, loader = self.settings, self.model(parent_key), self.split_loader("train")
         is_first = stage == "train"
@@ -95,11 +100,12 @@ class Cell:
             selects_by=_SCORE_KEYS[s.used[f"{stage}.metric"]],
             checkpoint_seconds=checkpoint_seconds,
         )
-        checkpoints = Checkpoints(self.store, model_key)
-        training = Training(model, optimizer, objective, schedule, self._validator(model), checkpoints)
+        training = Training(
+            model, optimizer, objective, schedule, validate or self._validator(model), checkpoints
+        )
         if not is_first:
             training.validate_start()
-        return training, optimizer
+        return training
 
     def _validator(self, model: Captioner) -> Callable[[], dict[str, float]]:
         greedy, loader = Describer(model, self.layout), self.split_loader("val")

@@ -1,0 +1,179 @@
+"""The commands as functions. They print nothing, and raise `trainable.errors.InputError` on bad input.
+
+`overrides` and `only` are mappings, or lists of `key=value` as on the command line. Each function imports
+what it needs, because `capsweep --help` imports this module.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trainable.progress import SILENT, Progress
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from search_spaces.overrides import Assignments
+
+WORKSPACE = "capsweep-workspace"
+
+
+def run(
+    sweep: str | Path,
+    *,
+    workspace: str | Path = WORKSPACE,
+    overrides: Assignments = (),
+    only: Assignments = (),
+    test: bool = False,
+    address: str | None = None,
+    progress: Progress = SILENT,
+) -> DataFrame:
+    """Do whatever the sweep lacks. One row for each trial; a failed one has the state `failed`."""
+    from dashboards.table import trials_frame
+    from sweeps.driver import run_sweep
+    from sweeps.request import Request
+
+    outcome = run_sweep(Request(sweep, workspace, overrides, only, test, progress), address)
+    return trials_frame(outcome.plan, "test" if test else "val")
+
+
+def train(
+    sweep: str | Path,
+    *,
+    workspace: str | Path = WORKSPACE,
+    overrides: Assignments = (),
+    only: Assignments = (),
+    test: bool = False,
+    progress: Progress = SILENT,
+) -> DataFrame:
+    """One cell in this process, without Ray."""
+    from dashboards.table import trials_frame
+    from sweeps.driver import run_sweep
+    from sweeps.request import Request
+
+    outcome = run_sweep(Request(sweep, workspace, overrides, only, test, progress), foreground=True)
+    return trials_frame(outcome.plan, "test" if test else "val")
+
+
+def plan(
+    sweep: str | Path,
+    *,
+    workspace: str | Path = WORKSPACE,
+    overrides: Assignments = (),
+    only: Assignments = (),
+) -> DataFrame:
+    """The sweep's trials. `attrs["problems"]` lists what would stop a run."""
+    from dashboards.table import trials_frame
+    from sweeps.request import Request
+
+    planned = Request(sweep, workspace, overrides, only).planner.plan()
+    frame = trials_frame(planned)
+    frame.attrs["problems"] = planned.problems
+    return frame
+
+
+def status(
+    sweep: str | Path | None = None, *, workspace: str | Path = WORKSPACE, overrides: Assignments = ()
+) -> DataFrame:
+    """The trials of one sweep, or of all that were run in the workspace."""
+    import pandas as pd
+
+    from dashboards.table import trials_frame
+    from sweeps.request import shown_plans
+
+    frames = [
+        trials_frame(shown).assign(sweep=shown.name) for shown in shown_plans(sweep, workspace, overrides)
+    ]
+    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=["key", "state", "sweep"])
+
+
+def report(
+    sweep: str | Path,
+    *,
+    workspace: str | Path = WORKSPACE,
+    overrides: Assignments = (),
+    test: bool = False,
+    folder: str | Path | None = None,
+) -> DataFrame:
+    """The table, with replicates pooled. With `folder`, also write the HTML report, tables and figures."""
+    from dashboards.report import write_report
+    from dashboards.table import Table
+    from sweeps.request import Request
+
+    request = Request(sweep, workspace, overrides, test=test)
+    table = Table.of(request.results(), request.store, "test" if test else "val")
+    if folder is not None:
+        write_report(table, Path(folder))
+    return table.frame()
+
+
+def score(
+    results: str | Path,
+    references: str | Path | Sequence[str | Path],
+    *,
+    metrics: Sequence[str] | None = None,
+    pairs: Sequence[str] = (),
+    parser: str | Path | None = None,
+) -> DataFrame:
+    """One row of scores of anybody's captions. `attrs` holds the `signatures` and what is `missing`."""
+    import pandas as pd
+
+    from trainable.metrics.results_file import score_file
+
+    files = [references] if isinstance(references, str | Path) else references
+    scores = score_file(
+        Path(results), list(map(Path, files)), metrics, pairs, Path(parser) if parser else None
+    )
+    frame = pd.DataFrame([scores.values], index=[str(results)])
+    frame.attrs.update(signatures=scores.signatures, missing=scores.missing)
+    return frame
+
+
+def caption(trial: str, *images: str | Path, workspace: str | Path = WORKSPACE) -> DataFrame:
+    """The best captions of each image, with their plans."""
+    import pandas as pd
+
+    from trainable.inference import caption_images
+    from trainable.store import Store
+
+    rows = [
+        {"image": str(image), "rank": rank, "caption": found.text, "plan": list(found.plan)}
+        for image, captions in zip(images, caption_images(Store(workspace), trial, images), strict=True)
+        for rank, found in enumerate(captions, 1)
+    ]
+    return pd.DataFrame(rows)
+
+
+def clean(
+    *, workspace: str | Path = WORKSPACE, forget: Sequence[str] = (), delete: bool = False
+) -> DataFrame:
+    """What no sweep refers to. It is removed only with `delete=True`."""
+    import pandas as pd
+
+    from sweeps.cleaning import clean_store
+    from trainable.store import Store
+
+    found = clean_store(Store(workspace), forget, lambda _: delete)
+    return pd.DataFrame({"path": list(found), "bytes": list(found.values())})
+
+
+def ui(
+    sweep: str | Path | None = None,
+    *,
+    workspace: str | Path = WORKSPACE,
+    overrides: Assignments = (),
+    port: int = 5000,
+    announce: Callable[[str], None] = print,
+) -> None:
+    """Serve MLflow's UI until interrupted. `announce` is given the link."""
+    from dashboards.mlflow_ui import serve
+    from search_spaces.loading import is_sweep, load_sweep
+    from trainable.store import Store
+
+    name, tracking_uri = None if sweep is None else str(sweep), None
+    if sweep is not None and is_sweep(sweep):
+        loaded = load_sweep(sweep, overrides)
+        name, tracking_uri = loaded.name, loaded.tracking_uri
+    serve(Store(workspace), tracking_uri, name, port, announce)

@@ -1,0 +1,66 @@
+"""Finds what no sweep refers to."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from search_spaces.manifests import manifest_paths, read_manifests
+from search_spaces.plan import study_path
+from trainable.errors import InputError
+from trainable.leases import EVERYTHING, claim
+from trainable.store import PARTIAL_SUFFIX, Store
+
+_BY_FOLDER = ("trials", "models")
+_BY_FILE = ("studies", "prepared/features", "prepared/splits", "prepared/text")
+# Small beside what they cost to make, so they stay for as long as any sweep does.
+_CACHES = ("prepared/annotations", "prepared/vocabularies", "prepared/parsers")
+
+
+def clean_store(
+    store: Store, forget: Sequence[str], confirm: Callable[[dict[str, int]], bool]
+) -> dict[str, int]:
+    """List, then delete if `confirm` agrees. No driver may be working meanwhile."""
+    if not store.is_workspace:
+        raise InputError(f"{store.location} is not a capsweep workspace.")
+    with claim(store, [EVERYTHING]):
+        found = _unreferenced(store, forget)
+        if found and confirm(found):
+            for path in found:
+                store.delete(path)
+    return found
+
+
+def _unreferenced(store: Store, forget: Sequence[str]) -> dict[str, int]:
+    """Bytes by path. The sweeps named in `forget` count as gone, and their manifests come first."""
+    plans = read_manifests(store)
+    if unknown := set(forget) - {plan.name for plan in plans}:
+        names = ", ".join(dict.fromkeys(plan.name for plan in plans)) or "none"
+        raise InputError(f"--forget: this workspace has no sweep '{unknown.pop()}'. It has: {names}.")
+    plans = [plan for plan in plans if plan.name not in forget]
+    kept = {path for plan in plans for path in plan.prepared}
+    kept |= {study_path(study.key) for plan in plans for study in plan.studies}
+    for trial in (trial for plan in plans for trial in plan.trials):
+        kept |= {f"trials/{trial.key}", *(f"models/{key}" for key in trial.models)}
+        if trial.record and (inputs := trial.record.inputs):
+            kept |= {
+                inputs["features"],
+                inputs["layout"],
+                *inputs["splits"].values(),
+                *inputs["sequences"].values(),
+            }
+
+    manifests = store.sizes("sweeps")
+    found = Counter({path: manifests[path] for name in forget for path in manifest_paths(store, name)})
+    for folder in (*_BY_FOLDER, *_BY_FILE, *_CACHES):
+        for path, size in store.sizes(folder).items():
+            unit = (
+                "/".join(path.split("/")[:2])
+                if folder in _BY_FOLDER
+                else folder
+                if folder in _CACHES
+                else path
+            )
+            if unit not in kept and not (folder in _CACHES and plans):
+                found[unit] += size
+            elif path.endswith(PARTIAL_SUFFIX):
+                found[path] += size
+    return dict(found)

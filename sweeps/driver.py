@@ -1,0 +1,134 @@
+"""One run of a sweep, from its checks to its report. Running it again is the resume."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dashboards.mlflow_mirror import Mirror
+from dashboards.report import write_report
+from dashboards.table import Table
+from search_spaces.plan import Plan, Trial
+from search_spaces.planner import Planner
+from sweeps.forecast import Forecaster, available_cores
+from sweeps.jobs import Jobs
+from sweeps.request import Request
+from sweeps.scheduler import Scheduler
+from sweeps.watcher import Watcher
+from trainable.errors import InputError
+from trainable.leases import claim
+from trainable.progress import Progress
+from trainable.trial import Update, run_trial
+
+_CLOSING_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    plan: Plan
+    table: Table
+    report: Path | None
+
+
+def run_sweep(request: Request, address: str | None = None, foreground: bool = False) -> Outcome:
+    planner, store, progress = request.planner, request.store, request.progress
+    plan = planner.plan()
+    if plan.problems:
+        raise InputError("\n".join(plan.problems))
+    if foreground:
+        _check_one_cell(planner)
+    claims = {trial.models[0] for trial in plan.trials if trial.models} | {
+        study.key for study in plan.studies
+    }
+    planner.availability.fetch([cell.settings for cell in planner.cells])
+    with claim(store, claims, progress):
+        planner.forget()  # another driver may have worked until now
+        planner.claimed = set()
+        plan = planner.plan()
+        for metric, reason in plan.unavailable.items():
+            progress.note(f"Leaving out {metric}: {reason}")
+        if (corpus := planner.sources.corpus).skipped_images:
+            progress.note(
+                f"Skipping {corpus.skipped_captions:,} captions of {corpus.skipped_images:,} images that are in no split."
+            )
+        jobs = Jobs(planner, available_cores(), is_distributed=address is not None)
+        jobs.prepare([trial for trial in plan.trials if trial.needs_work])
+        mirror = Mirror(store, planner.sweep.tracking_uri, progress)
+        try:
+            plan = _work(planner, jobs, mirror, address, foreground, progress)
+            table, report = Table.of(plan, store, planner.splits[-1]), None
+            if not foreground:
+                report = write_report(table, request.report_folder(plan))
+                mirror.summarize(plan, report.parent)
+            mirror.close()
+        except BaseException:
+            mirror.close(_CLOSING_SECONDS)
+            raise
+    return Outcome(plan, table, report)
+
+
+def _work(
+    planner: Planner, jobs: Jobs, mirror: Mirror, address: str | None, foreground: bool, progress: Progress
+) -> Plan:
+    def observe(plan: Plan, changed: Sequence[Trial], epochs: dict[str, float]) -> None:
+        if changed:
+            mirror.submit(plan, changed)
+        if isinstance(progress, Watcher):
+            progress.show(plan, changed, epochs)
+
+    scheduler = Scheduler(planner, jobs, observe)
+    try:
+        if foreground:
+            _run_here(scheduler)
+        elif not scheduler.is_done:
+            _run_on_ray(scheduler, planner, address, progress)
+    except BaseException:
+        scheduler.interrupt()
+        raise
+    finally:
+        if isinstance(progress, Watcher):
+            progress.close()
+    mirror.submit(scheduler.plan)
+    return scheduler.plan
+
+
+def _run_here(scheduler: Scheduler) -> None:
+    while taken := scheduler.take():
+        trial, job = taken
+        for update in run_trial(job):
+            if not scheduler.report(trial, Update(copy.deepcopy(update.record), update.epochs)):
+                break
+
+
+def _run_on_ray(scheduler: Scheduler, planner: Planner, address: str | None, progress: Progress) -> None:
+    from sweeps.ray_session import ray_session
+
+    with ray_session(address) as scratch:
+        from sweeps.placement import check_nodes, place
+        from sweeps.tuner import tune_trials
+
+        is_private, wanted = address is None, planner.sweep.resources
+        if not is_private:
+            check_nodes(planner.store, f"drivers/{planner.store.names('drivers')[0]}", progress)
+        placement = place(wanted, len(_trainings(planner)), is_private, progress)
+        costs = Forecaster(planner.sources)
+
+        def gpu_bytes(trial: Trial) -> float:
+            return costs.of(trial).gpu_bytes
+
+        tune_trials(scheduler, placement, gpu_bytes, wanted.max_concurrent, is_private, scratch, progress)
+
+
+def _trainings(planner: Planner) -> set[frozenset[tuple[str, object]]]:
+    """The cells' distinct first stages."""
+    return {frozenset(cell.settings.of_stage("train").items()) for cell in planner.cells}
+
+
+def _check_one_cell(planner: Planner) -> None:
+    firsts = _trainings(planner)
+    if len(firsts) > 1:
+        varying = sorted({name for first in firsts for name, _ in first - frozenset.intersection(*firsts)})
+        axes = [name for name in varying if any(name in grid for grid in planner.sweep.grid)]
+        raise InputError(
+            f"`train` runs one cell, and {len(firsts)} match. Add --only for: {', '.join(axes)}."
+        )

@@ -1,0 +1,91 @@
+"""How long a plan's remaining trials may take, and how much disk they will need."""
+
+import os
+from dataclasses import dataclass, replace
+from statistics import mean
+
+from search_spaces.plan import Plan, Trial
+from trainable.errors import InputError
+from trainable.estimates import CorpusShape, Estimate, estimate
+from trainable.preparation.sources import Sources
+from trainable.recipes import resolve
+
+# Measured through the training loop: FLOP/s of one core with bf16, and of an H100; and a step's least time.
+_RATES = {"core": 200e9, "gpu": 60e12}
+_STEP_SECONDS = {"core": 0.005, "gpu": 0.002}
+_SAMPLE = 2000
+_SHAPING = (
+    "model",
+    "size",
+    "planning",
+    "vocab",
+    "net.",
+    "words.",
+    "regions.",
+    "train.batch",
+    "train.captions",
+)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    measured_seconds: float | None  # by this sweep's finished trials
+    core_seconds: float  # if no trial stops early
+    gpu_seconds: float
+    disk_bytes: float
+
+
+class Forecaster:
+    def __init__(self, sources: Sources) -> None:
+        self.shape = _corpus_shape(sources)
+        self._known: dict[tuple[object, ...], Estimate] = {}
+
+    def of(self, trial: Trial) -> Estimate:
+        given = tuple(
+            item for item in trial.settings.items() if item[0].startswith(_SHAPING) and item[1] is not None
+        )
+        if given not in self._known:
+            self._known[given] = estimate(resolve(dict(given)), self.shape)
+        return self._known[given]
+
+    def remaining(self, plan: Plan) -> Forecast:
+        left = [trial for trial in plan.trials if trial.state not in ("finished", "pruned")]
+        speeds = [
+            trial.record.device_seconds / self._seconds(trial, "core")
+            for trial in plan.trials
+            if trial.state == "finished" and trial.record
+        ]
+        core, gpu = (sum(self._seconds(trial, device) for trial in left) for device in ("core", "gpu"))
+        disk = sum(self.of(trial).disk_bytes for trial in left)
+        if not speeds:
+            disk += 2 * self.shape.images * self.shape.regions * self.shape.feature_width
+        return Forecast(mean(speeds) * core if speeds else None, core, gpu, disk)
+
+    def _seconds(self, trial: Trial, device: str) -> float:
+        cost, stage = self.of(trial), "self_critical" if "self_critical" in trial.settings else "train"
+        epoch = cost.flops_per_epoch / _RATES[device] + cost.steps_per_epoch * _STEP_SECONDS[device]
+        drawing = 3 if stage == "self_critical" else 1
+        return float(epoch * drawing * (trial.settings[f"{stage}.max_epochs"] or 1))
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _corpus_shape(sources: Sources) -> CorpusShape:
+    try:
+        images = sources.corpus.splits["train"]
+    except InputError:
+        return CorpusShape()
+    sample = [text.lower().split() for image in images[:_SAMPLE] for text in image.captions]
+    shape = CorpusShape(
+        images=len(images),
+        captions=sum(len(image.captions) for image in images),
+        words_per_caption=mean(map(len, sample)),
+        distinct_words=len({word for words in sample for word in words})
+        * (2 if len(images) > _SAMPLE else 1),
+    )
+    data = sources.config
+    if data.demo:
+        return replace(shape, regions=6, feature_width=64)
+    return replace(shape, regions=(data.grid_side or 7) ** 2) if data.features is None else shape

@@ -1,0 +1,83 @@
+"""Turns planned trials into jobs, preparing whatever they read."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from search_spaces.plan import Trial
+from search_spaces.planner import Planner
+from trainable.availability import DEMO_PARSER
+from trainable.config import Settings
+from trainable.digests import digest_files
+from trainable.errors import InputError
+from trainable.job import Job
+from trainable.ownership import take_ownership
+from trainable.preparation.preparer import Preparer
+from trainable.recipes import resolve
+from trainable.syntax import model_files
+
+
+class Jobs:
+    def __init__(self, planner: Planner, workers: int, is_distributed: bool) -> None:
+        self._planner, self._is_distributed = planner, is_distributed
+        self._preparer = Preparer(planner.sources, planner.store, workers)
+
+    def prepare(self, trials: Sequence[Trial]) -> None:
+        self._preparer.prepare(
+            [resolve(trial.settings) for trial in trials if trial.models], self._planner.splits
+        )
+
+    def prepared_paths(self, trials: Sequence[Trial]) -> list[str]:
+        cells = (resolve(trial.settings) for trial in trials if trial.models)
+        return sorted(
+            {path for cell in cells for path in self._preparer.locate(cell, self._planner.splits).paths}
+        )
+
+    def launch(self, trial: Trial) -> Job:
+        """From here on, no earlier worker can write this trial's results."""
+        planner, settings = self._planner, resolve(trial.settings)
+        self._preparer.prepare([settings], planner.splits)  # a study may have asked for a new vocabulary
+        data = planner.sweep.data
+        extracts = data.images is not None and data.features is None
+        return Job(
+            workspace=planner.store.location,
+            settings=trial.settings,
+            keys=trial.keys,
+            inputs=self._preparer.locate(settings, planner.splits),
+            evaluations=trial.evaluations,
+            signatures=trial.signatures,
+            options=planner.availability.options(settings),
+            model_folders=self._model_folders(settings) if self._is_distributed else {},
+            extractor={"name": data.backbone, "grid_side": data.grid_side} if extracts else None,
+            checkpoint_seconds=planner.sweep.checkpoint_seconds,
+            token=take_ownership(planner.store, trial.models[0]),
+        )
+
+    def _model_folders(self, settings: Settings) -> dict[str, str]:
+        """Other nodes get the metrics' Stanza models through the store."""
+        store, syntax = self._planner.store, self._planner.availability.options(settings).syntax
+        folders = {"parser": syntax.parser or model_files.released_folder(), "ccg": syntax.ccg}
+        stored = {}
+        for source, folder in folders.items():
+            if folder == store.local_root / DEMO_PARSER:
+                stored[source] = DEMO_PARSER
+            elif isinstance(folder, Path):
+                try:
+                    files = (model_files.parser_files if source == "parser" else model_files.tagger_files)(
+                        folder
+                    )
+                except InputError:
+                    continue  # the metrics that need it have been announced as missing
+                stored[source] = self._copied(folder, [folder / "resources.json", *files])
+        return stored
+
+    def _copied(self, folder: Path, files: list[Path]) -> str:
+        def copy(target: Path) -> None:
+            for file in files:
+                (target / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, target / file.relative_to(folder))
+
+        stored = f"prepared/parsers/{digest_files(files)}"
+        if not self._planner.store.has_folder(stored):
+            self._planner.store.ensure_folder(stored, copy)
+        return stored

@@ -1,0 +1,85 @@
+"""Optuna's part: the next value to try, and whether an attempt is worth finishing.
+
+The store holds each study's attempts. Optuna's study is rebuilt from those before the one in question, and
+its sampler is seeded by the attempt's number, so an answer never depends on when, or how often, it is asked.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import accumulate
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import TrialState
+
+from search_spaces.plan import Attempt, Study, Trial
+from trainable.keys import seed_of
+
+_RANDOM_STARTS = 4  # where the sweep names no first values
+_UNPRUNED_EPOCHS = 3
+_STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
+
+
+def ask(study: Study) -> Attempt:
+    number = len(study.attempts)
+    first = {name: span["first"][number] for name, span in study.space.items() if number < len(span["first"])}
+    with _replayed(study, number) as replayed:
+        replayed.enqueue_trial(first)
+        return Attempt(replayed.ask(_distributions(study)).params)
+
+
+def judge(study: Study, number: int, trial: Trial) -> Attempt:
+    """Attempt `number` in the light of its trial's record: pruned, finished, or still pending."""
+    values, record = study.attempts[number].values, trial.record
+    if record is None:
+        return Attempt(values)
+    if study.stage == "decode":
+        score = trial.scores().get("Bleu_4" if trial.settings["train.metric"] == "bleu" else "CIDEr")
+        return Attempt(values) if score is None else Attempt(values, "finished", [score])
+    history = record.history.get(study.stage, [])
+    curve = [epoch["score"] for epoch in history]
+    with _replayed(study, number) as replayed:
+        running = replayed.ask()
+        for step, (best, epoch) in enumerate(zip(accumulate(curve, max), history, strict=True)):
+            running.report(best, step)
+            if not epoch["last"] and running.should_prune():
+                return Attempt(values, "pruned", curve[: step + 1])
+    return Attempt(values, "finished", curve) if record.state == "finished" else Attempt(values)
+
+
+@contextmanager
+def _replayed(study: Study, count: int) -> Iterator[optuna.Study]:
+    starts = max(len(span["first"]) for span in study.space.values()) or _RANDOM_STARTS
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        replayed = optuna.create_study(
+            direction="maximize",
+            sampler=optuna.samplers.TPESampler(n_startup_trials=starts, seed=seed_of(study.key, count)),
+            pruner=optuna.pruners.MedianPruner(max(starts, 2), n_warmup_steps=_UNPRUNED_EPOCHS - 1),
+        )
+        for attempt in study.attempts[:count]:
+            if attempt.state in _STATES:
+                earlier = optuna.trial.create_trial(
+                    state=_STATES[attempt.state],
+                    params=attempt.values,
+                    distributions=_distributions(study),
+                    value=attempt.objective,
+                    intermediate_values=dict(enumerate(accumulate(attempt.curve, max))),
+                )
+                replayed.add_trial(earlier)
+        yield replayed
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+def _distributions(study: Study) -> dict[str, BaseDistribution]:
+    return {name: _distribution(span) for name, span in study.space.items()}
+
+
+def _distribution(span: dict[str, Any]) -> BaseDistribution:
+    if span["choices"]:
+        return CategoricalDistribution(span["choices"])
+    kind = IntDistribution if isinstance(span["low"], int) else FloatDistribution
+    return kind(span["low"], span["high"], log=span["log"])

@@ -1,0 +1,76 @@
+"""Rough costs of a trial, from its settings alone, for `plan` and for sharing a GPU."""
+
+from dataclasses import dataclass
+
+from trainable.config import Settings
+
+_GIB = 2**30
+_TAGS = 50
+
+
+@dataclass(frozen=True)
+class CorpusShape:
+    """The defaults are COCO's, for as long as the data has not been seen."""
+
+    images: int = 80_000  # for training
+    captions: int = 400_000
+    words_per_caption: float = 10.5
+    distinct_words: int = 10_000
+    regions: int = 36
+    feature_width: int = 2048
+
+
+@dataclass(frozen=True)
+class Estimate:
+    parameters: int
+    flops_per_epoch: float
+    steps_per_epoch: float
+    gpu_bytes: float
+
+    @property
+    def disk_bytes(self) -> int:
+        return 4 * self.parameters
+
+
+def estimate(settings: Settings, corpus: CorpusShape) -> Estimate:
+    vocabulary = (
+        min(settings.words_max, corpus.distinct_words) if settings.vocab == "word" else settings.vocab
+    )
+    vocabulary += _TAGS * (settings.planning != "standard")
+    pieces = corpus.words_per_caption * (1 if settings.vocab == "word" else 1.3)
+    tokens = pieces + 1 + corpus.words_per_caption * (settings.planning != "standard")
+    regions = min(corpus.regions, settings.regions_max or corpus.regions)
+    per_region, per_token, other = _weights(settings, corpus.feature_width)
+    per_token += vocabulary * settings.net_width
+    embedding = settings.net_embedding if settings.uses("net.embedding") else settings.net_width
+    parameters = per_region + per_token + other + vocabulary * embedding
+
+    sharing = settings.train_captions_per_image if settings.uses("train.captions_per_image") else 1
+    per_caption = tokens * per_token + regions * per_region / sharing
+    # Measured on an H100: the context, the optimiser's copies, and then the larger of a training batch's
+    # activations and a decoding batch's logits and caches.
+    depth = settings.net_layers if settings.uses("net.layers") else 2
+    training = settings.train_batch_size * 3 * tokens * (14 * vocabulary + 120 * depth * settings.net_width)
+    decoding = 16_000 * (10 * vocabulary + 12 * depth * settings.net_width * tokens)
+    return Estimate(
+        parameters=parameters,
+        flops_per_epoch=6 * corpus.captions * per_caption,
+        steps_per_epoch=corpus.captions / settings.train_batch_size,
+        gpu_bytes=1.5 * _GIB + 26 * parameters + training + decoding,
+    )
+
+
+def _weights(settings: Settings, features: int) -> tuple[int, int, int]:
+    """Those applied to each region, to each token (without the output layer), and to each image."""
+    width, attention = settings.net_width, settings.net_attention
+    if settings.model == "butd":
+        per_token = width * (16 * width + 4 * settings.net_embedding + attention)
+        return features * (4 * width + attention), per_token, 8 * width * features
+    if settings.model == "butr":
+        joint = settings.net_joint
+        per_token = width * (12 * width + 4 * settings.net_embedding + 4 * joint + attention)
+        return joint * (features + attention), per_token, 3 * width * joint
+    layers, feed_forward = settings.net_layers, 2 * settings.net_feedforward
+    gates = 2 * width * layers * (settings.model == "m2")
+    per_layer = width * (6 * width + feed_forward)
+    return features * width + layers * per_layer, layers * (per_layer + width * gates), 0
