@@ -84,6 +84,7 @@ COSTS: dict[str, Callable[[Record], float | None]] = {
 def group_arms(plan: Plan) -> tuple[list[str], list[Arm]]:
     """The axes that vary, and the arms in the sweep's order. They have no scores yet."""
     named = [name for name in plan.axes if name not in REPLICATE_AXES]
+    named.sort(key=lambda name: name != "model")
     axes = [name for name in named if len(levels((row.settings for row in plan.rows), name)) > 1] or ["model"]
     arms: dict[tuple[Any, ...], Arm] = {}
     for row in plan.rows:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from dashboards.arms import REPLICATE_AXES, text_of
+from dashboards.arms import REPLICATE_AXES, levels, text_of
 from dashboards.caption_browser import browse
 from dashboards.cells import NOT_USED, Cell, Sheet
 from dashboards.finding import finding
@@ -43,7 +43,7 @@ def to_html(table: Table, plates: Sequence["Plate"]) -> str:
         sheets=all_sheets(table),
         figures=[(plate, data_uri("image/png", plate.files["png"])) for plate in plates],
         browser=browse(table),
-        command=plan.command,
+        command=plan.command + " --test" * (table.split == "test" and "--test" not in plan.command),
         facts=_facts(table),
         shared={name: text_of(value) for name, value in shared.items()},
         trials=_trials(table, shared),
@@ -98,12 +98,10 @@ def _facts(table: Table) -> dict[str, list[str]]:
 
 def _shared_settings(table: Table) -> dict[str, Any]:
     """Those with one value wherever they are used."""
-    values: dict[str, set[Any]] = {}
-    for trial in table.plan.trials:
-        for name, value in trial.settings.items():
-            values.setdefault(name, set()).add(value)
+    cells = [trial.settings for trial in table.plan.trials]
+    values = {name: levels(cells, name) for name in dict.fromkeys(name for cell in cells for name in cell)}
     varying = {*table.axes, *table.plan.searched}
-    return {name: own.pop() for name, own in values.items() if len(own) == 1 and name not in varying}
+    return {name: own[0] for name, own in values.items() if len(own) == 1 and name not in varying}
 
 
 def _trials(table: Table, shared: dict[str, Any]) -> Sheet:

@@ -18,6 +18,8 @@ RESAMPLES = 1000
 LEVEL = 0.05
 Weights = NDArray[np.float32]  # [resamples, images]: how often each image is drawn
 
+# Where no 4-gram matches, BLEU is not 0 but a residue of its guards against zero, which is smaller than this.
+_RESOLUTION = 1e-4
 _LOG_GRID = np.linspace(-40, 6, 185)
 _erfc = np.frompyfunc(math.erfc, 1, 1)
 
@@ -82,6 +84,8 @@ def estimate(splits: Sequence[Paired], images: int) -> Estimate:
         in_both = share * sum(float(each.var(axis=0).mean()) * len(each) for each in samples)
         errors.append(_Error(max(of_images - in_both, 0.0), of_seeds, freedom))
     reach, p = max(error.reach() for error in errors), max(error.p(abs(difference)) for error in errors)
+    if reach < abs(difference) < _RESOLUTION:
+        reach, p = _RESOLUTION, 1.0
     return Estimate(difference, difference - reach, difference + reach, p, seeds)
 
 

@@ -34,7 +34,7 @@ def test_the_terminal_shows_every_number_whole_at_any_width(full_table, awkward,
 
 def test_unfinished_cells_stay_visible(full_table):
     rows = [[cell.text for cell in row] for row in scores_sheet(full_table).rows]
-    assert rows[4] == ["sequential", "pos", "300", "butd", "0/3", "pending", "-", "-", "-", "-", "-"]
+    assert rows[4] == ["butd", "sequential", "pos", "300", "0/3", "pending", "-", "-", "-", "-", "-"]
     assert rows[5][4:6] == ["2/3", "1 failed"]
     assert "44 of 48 cells have finished (1 failed, 3 pending)." in printed(full_table, 120)
 

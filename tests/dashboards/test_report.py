@@ -104,6 +104,7 @@ def test_a_changed_or_damaged_report_is_written_again_and_only_its_own_files_go(
 def test_a_split_that_was_never_scored_says_so(simulated, results, tmp_path):
     page = write_report(Table.of(simulated(PLANNING), results, "test"), tmp_path)
     assert "No test scores yet." in page.read_text(encoding="utf-8")
+    assert "<pre>capsweep run simulated.yaml --test</pre>" in page.read_text(encoding="utf-8")
 
 
 def test_a_folder_that_cannot_be_written_is_named(simulated, results, tmp_path):

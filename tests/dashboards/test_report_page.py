@@ -80,10 +80,10 @@ def test_a_column_sorts_by_value_with_empty_cells_last(page):
 
 def test_the_filter_narrows_tables_and_captions(page):
     find(page, "#filter").send_keys("inter vocab=300")
-    assert scores_column(page, 1) == ["interleave"] * 2
-    assert scores_column(page, 3) == ["300"] * 2
+    assert scores_column(page, 2) == ["interleave"] * 2
+    assert scores_column(page, 4) == ["300"] * 2
     assert texts(page, ".card:first-child .arm") == [
-        f"interleave {tags} vocab=300 butd" for tags in ("pos", "ccg")
+        f"butd interleave {tags} vocab=300" for tags in ("pos", "ccg")
     ]
 
 

@@ -85,8 +85,8 @@ def test_a_setting_that_is_off_matches_only_itself(simulated, results, axis, exp
 
 def test_an_arm_without_a_baseline_of_its_model_is_named_and_not_compared(simulated, results):
     table = Table.of(simulated([PLANNING, {"model": "m2", "planning": "interleave"}]), results)
-    assert matches(table) == {"interleave butd": "standard butd"}
-    assert table.warnings == ["No baseline (standard) matches these arms: interleave m2."]
+    assert matches(table) == {"butd interleave": "butd standard"}
+    assert table.warnings == ["No baseline (standard) matches these arms: m2 interleave."]
 
 
 def test_without_a_declared_baseline_the_first_arm_serves(simulated, results):
@@ -153,6 +153,16 @@ def test_bleu_is_recomputed_from_the_resampled_counts(simulated, results):
     found = only_estimate(Table.of(plan, results), "Bleu_4")
     reach = 2.001 * np.std(differences) * np.sqrt(60 / 59)
     assert found.high - found.difference == pytest.approx(reach, rel=1e-4)
+
+
+def test_two_arms_without_a_matching_4_gram_do_not_differ_in_bleu(simulated, results):
+    plan = simulated(PLANNING)
+    for row, matched in zip(plan.rows, ([3, 1, 0, 0], [6, 4, 2, 0]), strict=True):
+        counts = read_statistics(results, row, "val", "bleu") | {"correct": np.tile(matched, (60, 1))}
+        results.write_arrays(statistics_path(row.key, "val", "bleu|rev:1"), counts)
+        row.record.scores["val"]["bleu|rev:1"] = METRICS["bleu"].summarize(counts)
+    found = only_estimate(Table.of(plan, results), "Bleu_4")
+    assert found.low < 0 < found.difference and found.p == 1
 
 
 def test_images_that_two_splits_share_count_once(simulated, results):
