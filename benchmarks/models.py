@@ -18,7 +18,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.workload import make_cell
 from trainable.decoding.captioning import Describer
-from trainable.device import choose_device, describe, keep_freed_memory
+from trainable.device import choose_device, describe, tune_process
 from trainable.recipes import resolve
 from trainable.store import Store
 from trainable.training.stages import Cell
@@ -161,7 +161,7 @@ def main() -> None:
     parser.add_argument("--wide", action="store_true", help="other layouts, subwords and sizes")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    keep_freed_memory()
+    tune_process()
     results = []
     with tempfile.TemporaryDirectory() as folder:
         for name in options.cases or (WIDE_CASES if options.wide else CASES):

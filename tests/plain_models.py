@@ -118,10 +118,11 @@ def m2(model, v, boxes, tokens):
             y + layer.self_output(attention(*layer.self_input(y).chunk(3, 1), layer.heads, causal=True))
         )
         y = 0
-        for gate, level in zip(layer.gates, levels, strict=True):
+        weights, biases = layer.gates.weight.chunk(len(levels)), layer.gates.bias.chunk(len(levels))
+        for weight, bias, level in zip(weights, biases, levels, strict=True):
             attended = attention(layer.cross_query(s), *layer.cross_memory(level).chunk(2, 1), layer.heads)
             c = layer.cross_norm(s + layer.cross_output(attended))
-            y = y + gate(torch.cat([s, c], 1)).sigmoid() * c / math.sqrt(len(levels))
+            y = y + linear(torch.cat([s, c], 1), weight, bias).sigmoid() * c / math.sqrt(len(levels))
         y = layer.feed_forward_norm(y + feed_forward(layer, y))
     return y
 

@@ -28,8 +28,10 @@ def _multiplies_bf16(device: torch.device) -> bool:
     return bool(allowed and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported())
 
 
-def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks. It otherwise unmaps each, and every step faults its pages in anew."""
+def tune_process() -> None:
+    """Process-wide settings for speed, made when a trial starts and never on import."""
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each shape, and a search has thousands
+    # glibc otherwise unmaps each large block when it is freed, and every step faults its pages in anew.
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)

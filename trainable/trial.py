@@ -111,10 +111,10 @@ class _Trial:
         self.record.decode_seconds += time.monotonic() - started
 
     def _train_stage(self, stage: Stage, key: str, parent: str | None) -> Iterator[Update]:
-        from trainable.device import describe, keep_freed_memory
+        from trainable.device import describe, tune_process
         from trainable.training.checkpoints import Checkpoints
 
-        keep_freed_memory()
+        tune_process()
         cell, record = self._cell, self.record
         training = cell.training(stage, parent, Checkpoints(self.store, key), self._job.checkpoint_seconds)
         history = record.history[stage] = training.position.history

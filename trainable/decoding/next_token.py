@@ -14,12 +14,8 @@ class NextToken:
     """A model's output layer as it is now, padded to whole blocks of tokens that are never chosen."""
 
     def __init__(self, model: Captioner, layout: Layout) -> None:
-        weight, bias = model.output.weight.detach(), model.output.bias
-        bias = weight.new_zeros(len(weight)) if bias is None else bias.detach()
-        extra = -len(weight) % _BLOCK
-        self._weight = nn.functional.pad(weight, (0, 0, 0, extra))
-        self._bias = nn.functional.pad(bias, (0, extra), value=-torch.inf)
-        self._banned = torch.tensor(layout.banned, device=weight.device)
+        self._weight, self._bias = model.padded_output(_BLOCK)
+        self._banned = torch.tensor(layout.banned, device=self._weight.device)
 
     def logits(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """Logits [rows, padded vocabulary], -inf where banned, and the model's own normalisers [rows]."""

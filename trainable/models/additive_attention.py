@@ -21,7 +21,7 @@ class AdditiveAttention(nn.Module):
     def weights(self, encoded: Encoded, queries: Tensor, rows: Packing) -> Tensor:
         """[images, slots, regions], from projected `queries` [rows, width]."""
         mixed = rows.add_image(queries[:, None], encoded["keys"]).tanh()  # [rows, regions, width]
-        logits = rows.spread(self.score(mixed)[..., 0])
+        logits = rows.spread(nn.functional.linear(mixed, self.score.weight)[..., 0])  # softmax cancels b
         if "padding" in encoded:
             logits = logits + encoded["padding"][:, None]
         return logits.softmax(-1)

@@ -68,23 +68,22 @@ class _DecoderLayer(_Layer):
         self.cross_memory = projection(width, width, 2, zero_bias=True)
         self.cross_output = projection(width, width, zero_bias=True)
         self.cross_norm = nn.LayerNorm(width)
-        self.gates = nn.ModuleList(projection(2 * width, width, zero_bias=True) for _ in range(levels))
+        self.gates = projection(2 * width, width, levels, zero_bias=True)
 
     def forward(self, x: Tensor, prefixes: Prefixes, memory: Tensor, padding: Tensor | None) -> Tensor:
-        """`memory` is [images, levels, regions, 2 × width]."""
-        rows = prefixes.rows
+        """`memory` is [images, regions, 2 × levels × width]: each level's heads are just more heads."""
+        rows, width = prefixes.rows, x.shape[1]
+        levels = self.gates.out_features // width
         attended = prefixes.self_attend(self.self_input(x), self.heads, 0.0)
         x = self.self_norm(x + self.dropout(self.self_output(attended)))
-        (query,) = split_heads(rows.spread(self.cross_query(x)), self.heads, 1)  # the same for every level
-        meshed = None
-        for gate, level in zip(self.gates, memory.unbind(1), strict=True):
-            key, value = split_heads(level, self.heads, 2)
-            attended = rows.pack(join_heads(attend(query, key, value, padding)))
-            context = self.cross_norm(x + self.dropout(self.cross_output(attended)))
-            share = gate(torch.cat([x, context], 1)).sigmoid()
-            meshed = share * context if meshed is None else torch.addcmul(meshed, share, context)
-        assert meshed is not None
-        return self.transform(meshed / math.sqrt(len(self.gates)))
+        (query,) = split_heads(rows.spread(self.cross_query(x).repeat(1, levels)), levels * self.heads, 1)
+        key, value = split_heads(memory, levels * self.heads, 2)
+        attended = rows.pack(join_heads(attend(query, key, value, padding)))
+        attended = attended.view(-1, levels, width).transpose(0, 1).contiguous()  # [levels, rows, width]
+        context = self.cross_norm(x + self.dropout(self.cross_output(attended)))
+        weight, bias = self.gates.weight.view(levels, width, -1), self.gates.bias.view(levels, 1, width)
+        shares = torch.baddbmm(bias, torch.cat([x.expand_as(context), context], 2), weight.mT).sigmoid()
+        return self.transform((shares * context).sum(0) / math.sqrt(levels))
 
 
 class MeshedMemoryTransformer(TransformerCaptioner):
@@ -114,7 +113,8 @@ class MeshedMemoryTransformer(TransformerCaptioner):
         levels = torch.stack(outputs, 1)  # [rows, levels, width]
         for depth, layer in enumerate(self.decoder):
             assert isinstance(layer, _DecoderLayer)
-            encoded[f"memory{depth}"] = rows.spread(layer.cross_memory(levels)).transpose(1, 2)
+            memory = layer.cross_memory(levels).unflatten(2, (2, -1)).transpose(1, 2)  # keys, then values
+            encoded[f"memory{depth}"] = rows.spread(memory.flatten(1))
         return encoded
 
     def decode(self, encoded: Encoded, tokens: Tensor, prefixes: Prefixes) -> Tensor:

@@ -50,10 +50,22 @@ class Captioner(nn.Module, ABC):
         """Those that several tasks train."""
         return []
 
+    def padded_output(self, multiple: int) -> tuple[Tensor, Tensor | None]:
+        """The output layer with impossible tokens added. A GPU's fastest kernels need a multiple of 8."""
+        weight, bias = self.output.weight, self.output.bias
+        extra = -len(weight) % multiple
+        if not extra:
+            return weight, bias
+        bias = weight.new_zeros(len(weight)) if bias is None else bias
+        return nn.functional.pad(weight, (0, 0, 0, extra)), nn.functional.pad(
+            bias, (0, extra), value=-torch.inf
+        )
+
     def score_targets(
         self, hidden: Tensor, rows: Packing, sequences: Sequences, banned: Sequence[int] = ()
     ) -> Tensor:
-        chosen = _TargetLogProbs.apply(self.output(hidden), rows.pack(sequences.targets), list(banned))
+        logits = nn.functional.linear(hidden, *self.padded_output(8 if hidden.is_cuda else 1))
+        chosen = _TargetLogProbs.apply(logits, rows.pack(sequences.targets), list(banned))
         return rows.spread(chosen).view(sequences.shape).where(sequences.real, 0)
 
 
@@ -63,7 +75,7 @@ def widened(values: Tensor) -> Tensor:
 
 
 class _TargetLogProbs(torch.autograd.Function):
-    """log_softmax and gather, a cache-sized block at a time, leaving the gradient in place of the logits."""
+    """Softmax and gather, a cache-sized block at a time, leaving the gradient in place of the logits."""
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, targets: Tensor, banned: list[int]) -> Tensor:
@@ -72,11 +84,11 @@ class _TargetLogProbs(torch.autograd.Function):
         block = len(logits) if logits.is_cuda else max(8, 2**17 // logits.shape[1])
         chosen = []
         for rows, wanted in zip(logits.detach().split(block), targets[:, None].split(block), strict=True):
-            log_probs = widened(rows).log_softmax(1)
-            chosen.append(log_probs.gather(1, wanted))
-            rows.copy_(log_probs.exp_().scatter_(1, wanted, chosen[-1].expm1()))
+            probabilities = widened(rows).softmax(1)
+            chosen.append(probabilities.gather(1, wanted))
+            rows.copy_(probabilities.scatter_(1, wanted, chosen[-1] - 1))
         ctx.save_for_backward(logits)
-        return torch.cat(chosen)[:, 0]
+        return torch.cat(chosen)[:, 0].clamp(min=torch.finfo(torch.float32).tiny).log()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
+from functools import cache
 
 import torch
 from torch import Tensor, nn
@@ -17,10 +18,9 @@ def attend(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate: float = 0.0, causal: bool = False
 ) -> Tensor:
     """Scaled dot-product attention over [batch, heads, length, head width], with dropout at `rate`."""
-    learns_bias = bias is not None and bias.requires_grad
-    if query.is_cuda or not (rate or learns_bias):
+    if query.is_cuda or not (rate or query.requires_grad):
         return nn.functional.scaled_dot_product_attention(query, key, value, bias, rate, causal)
-    # The CPU's fused kernel has neither feature, and PyTorch's stand-in converts everything to fp32.
+    # The CPU's fused kernel has no dropout, and in bf16 its backward pass is ten times slower than this.
     logits = (query * query.shape[-1] ** -0.5) @ key.mT
     if causal:
         bias = logits.new_full(logits.shape[-2:], -torch.inf).triu_(1)
@@ -56,11 +56,12 @@ def feed_forward(settings: Settings) -> nn.Module:
     )
 
 
-def sinusoids(positions: Tensor, width: int) -> Tensor:
+@cache
+def sinusoids(length: int, width: int, device: torch.device, dtype: torch.dtype) -> Tensor:
     """[length, width]: sines in the even columns and cosines in the odd ones."""
-    rates = 10_000 ** -(torch.arange(0, width, 2, device=positions.device, dtype=torch.float64) / width)
-    angles = positions[:, None] * rates
-    return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[:, :width]
+    rates = 10_000 ** -(torch.arange(0, width, 2, dtype=torch.float64) / width)
+    angles = torch.arange(length)[:, None] * rates
+    return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[:, :width].to(device, dtype)
 
 
 def key_padding(encoded: Encoded) -> Tensor | None:
@@ -70,14 +71,15 @@ def key_padding(encoded: Encoded) -> Tensor | None:
 class Prefixes:
     """How each token sees those before it: all at once, or one step at a time through a cache."""
 
-    def __init__(self, rows: Packing, positions: Tensor, cache: Iterable[Tensor] | None = None) -> None:
+    def __init__(self, rows: Packing, positions: range, cache: Iterable[Tensor] | None = None) -> None:
         self.rows = rows
         self.positions = positions  # those of one sequence
         self._earlier = None if cache is None else iter(cache)
         self.cache: State = []  # for each layer, [hypotheses, steps so far, 2 × width]
 
     def position_vectors(self, first: int, like: Tensor) -> Tensor:
-        table = sinusoids(self.positions + first, like.shape[1]).to(like.dtype)
+        start, stop = self.positions.start + first, self.positions.stop + first
+        table = sinusoids(1 << stop.bit_length(), like.shape[1], like.device, like.dtype)[start:stop]
         if len(table) == 1:
             return table
         if self.rows.cells is None:
@@ -110,12 +112,12 @@ class TransformerCaptioner(Captioner):
 
     def teacher_force(self, encoded: Encoded, sequences: Sequences) -> tuple[Tensor, Packing]:
         rows = sequences.by_sequence
-        prefixes = Prefixes(rows, torch.arange(sequences.shape[2], device=sequences.tokens.device))
+        prefixes = Prefixes(rows, range(sequences.shape[2]))
         return self.decode(encoded, rows.pack(sequences.inputs), prefixes), rows
 
     def begin(self, encoded: Encoded) -> State:
         return []
 
     def step(self, encoded: Encoded, state: State, tokens: Tensor, position: int) -> tuple[Tensor, State]:
-        prefixes = Prefixes(Packing(*tokens.shape), tokens.new_full((1,), position), state)
+        prefixes = Prefixes(Packing(*tokens.shape), range(position, position + 1), state)
         return self.decode(encoded, tokens.flatten(), prefixes), prefixes.cache

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -38,9 +39,13 @@ class CrossEntropy(Objective):
         if self._shared:
             self._gradnorm = GradNorm(settings.gradnorm_alpha, settings.gradnorm_lr, loader.device)
             self.names += ["ranking_loss", "gradnorm_caption", "gradnorm_ranking"]
-        # An image's other captions would be false negatives for a ranking loss.
-        per_image = 1 if self._shared else settings.train_captions_per_image
-        self._batches = GroupedBatches(sequences.images, settings.train_batch_size, per_image, settings.seed)
+        # A batch is a ranking loss's negatives: they must be a fair draw, and not the image's other captions.
+        per_image, lengths = (
+            (1, None) if self._shared else (settings.train_captions_per_image, np.diff(sequences.offsets))
+        )
+        self._batches = GroupedBatches(
+            sequences.images, settings.train_batch_size, per_image, settings.seed, lengths
+        )
         self._on_gpu = loader.device.type == "cuda"
         self._replayed = Replayed() if self._on_gpu and graphs else None
 
@@ -72,7 +77,7 @@ class CrossEntropy(Objective):
         losses = self._model.losses(Regions(features, boxes, real), Sequences(tokens))
         figures = torch.stack(losses).detach()
         if self._gradnorm is None:
-            self._optimizer.receive(torch.autograd.grad(losses[0], self._parameters))
+            self._optimizer.receive(torch.autograd.grad(losses[0], self._parameters, allow_unused=True))
             return figures
         gradients, norms = self._gradnorm.gradients(losses, self._parameters, self._shared)
         self._optimizer.receive(gradients)

@@ -112,6 +112,17 @@ def test_bf16_gradients_point_the_same_way(name, device):
     assert torch.cosine_similarity(*gradients, dim=0) > 0.98
 
 
+@every_device
+def test_log_probs_among_allowed_tokens_give_banned_ones_no_gradient(device):
+    model, sequences = toy_model("butd", device=device), as_sequences(toy_captions(LENGTHS), device)
+    encoded = model.encode(as_regions(toy_images([4, 2, 5], device)))
+    among_allowed = model.log_probs(encoded, sequences, banned=[0, 1, 3])
+    (gradient,) = torch.autograd.grad(among_allowed.sum(), model.output.bias)
+    assert (gradient != 0).tolist() == [False, False, True, False] + [True] * 16
+    model.output.bias.data[[0, 1, 3]] = -1e9
+    torch.testing.assert_close(among_allowed, model.log_probs(encoded, sequences))
+
+
 @every_model
 def test_dropout_acts_only_in_training(name):
     model = toy_model(name, **{"net.dropout": 0.3})

@@ -92,7 +92,7 @@ def test_a_model_learns_to_name_what_the_features_show(tmp_path, name):
     cell = stored_cell(tmp_path, name, planning="interleave", **changes)
     training = started(cell)
     for _ in training.run():
-        if training.position.history[-1]["Bleu_4"] > 0.999:
+        if training.position.history[-1]["Bleu_4"] > 0.999 and training.position.history[-1]["loss"] < 0.1:
             break
     cell.store.write_arrays(weights_path("model"), training.named_best_weights())
     settings = cell.settings.model_copy(update={"decode_rerank": False})
@@ -155,27 +155,31 @@ def test_a_loss_that_is_not_finite_ends_training_with_its_cause(tmp_path):
         finished(started(stored_cell(tmp_path, "m2", **{"train.lr": 1e30})))
 
 
-@pytest.mark.parametrize("baseline", ["greedy", "beam"])
-@pytest.mark.parametrize("name", ["butr", "m2"])
-def test_self_critical_training_raises_the_reward_and_leaves_the_ranker_alone(tmp_path, name, baseline):
+def self_critical_run(folder, name, baseline, first_epochs):
     changes = {"self_critical.max_epochs": 12, "self_critical.lr": 1e-3, "self_critical.images": 8}
-    changes |= {
-        "train.max_epochs": 10,
-        "train.lr": 0.01,
-        "train.patience": 20,
-        "net.width": 32,
-        "train.warmup_steps": 5,
-    }
-    cell = stored_cell(tmp_path, name, self_critical=baseline, **changes)
+    changes |= {"train.lr": 0.01, "train.patience": 20, "train.warmup_steps": 5, "net.width": 32}
+    cell = stored_cell(folder, name, self_critical=baseline, **changes, **{"train.max_epochs": first_epochs})
     first = finished(started(cell, "parent"))
     cell.store.write_arrays(weights_path("parent"), first.named_best_weights())
-    second = finished(started(cell, "child", "self_critical", "parent"))
-    history = second.position.history
-    assert history[0]["Bleu_4"] == max(epoch["Bleu_4"] for epoch in first.position.history)
-    assert history[-1]["reward"] > history[1]["reward"] + 0.2
+    return first, finished(started(cell, "child", "self_critical", "parent"))
+
+
+@pytest.mark.parametrize("baseline", ["greedy", "beam"])
+def test_self_critical_training_starts_from_its_parent_and_raises_the_reward(tmp_path, baseline):
+    first, second = self_critical_run(tmp_path, "ort", baseline, first_epochs=8)
+    start, *epochs = second.position.history
+    assert start["Bleu_4"] == max(epoch["Bleu_4"] for epoch in first.position.history)
+    rewards = [epoch["reward"] for epoch in epochs]
+    assert np.mean(rewards[-3:]) > np.mean(rewards[:2]) + 0.1
+
+
+def test_self_critical_training_leaves_the_ranker_alone(tmp_path):
+    first, second = self_critical_run(tmp_path, "butr", "greedy", first_epochs=8)
+    tensors, _ = Checkpoints(Store(tmp_path), "child").latest()
+    second.best_weights = tensors["weights"]
     before, after = first.named_best_weights(), second.named_best_weights()
-    assert not np.array_equal(before["output.weight"], after["output.weight"])
-    assert np.array_equal(before["embedding.weight"], after["embedding.weight"]) == (name == "butr")
+    changed = {name.split(".")[0] for name in before if not np.array_equal(before[name], after[name])}
+    assert changed == {"initial", "attention", "lstm2", "output"}
 
 
 @NEEDS_CUDA

@@ -111,7 +111,8 @@ def test_gradnorm_follows_a_direct_implementation_of_its_six_steps(device, alpha
 @given(st.lists(st.integers(1, 7), min_size=1, max_size=30), st.integers(1, 40), st.integers(1, 6))
 def test_an_epoch_holds_every_sequence_once_and_a_group_holds_one_image(counts, batch_size, per_image):
     images = np.repeat(np.arange(len(counts)), counts)
-    batches = GroupedBatches(images, batch_size, per_image, seed=3).epoch(0)
+    lengths = None if batch_size % 2 else 1 + np.arange(len(images)) % 11
+    batches = GroupedBatches(images, batch_size, per_image, 3, lengths).epoch(0)
     assert sorted(batches[batches >= 0]) == list(range(len(images)))
     assert all(len(set(images[group[group >= 0]])) <= 1 for batch in batches for group in batch)
     assert (batches[:, 0, 0] >= 0).all()
