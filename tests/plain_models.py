@@ -68,12 +68,13 @@ def butr(model, v, boxes, tokens):
     return torch.stack(hidden)
 
 
-def ranking_loss(images, sentences, margin):
+def ranking_loss(images, sentences, margin, negatives):
     s, n = images @ sentences.T, len(images)
+    combine = max if negatives == "hardest" else lambda hinges: sum(hinges) / (n - 1)
     total = 0
     for i in range(n):
-        total = total + max((margin + s[i, j] - s[i, i]).clamp(min=0) for j in range(n) if j != i)
-        total = total + max((margin + s[j, i] - s[i, i]).clamp(min=0) for j in range(n) if j != i)
+        total = total + combine((margin + s[i, j] - s[i, i]).clamp(min=0) for j in range(n) if j != i)
+        total = total + combine((margin + s[j, i] - s[i, i]).clamp(min=0) for j in range(n) if j != i)
     return total / n
 
 

@@ -22,7 +22,17 @@ def toy_settings(name, **changes):
         "net.joint": 14,
         "net.feedforward": 24,
     }
-    return resolve({"model": name, "size": "tiny", "net.layers": 2, "net.heads": 2, **widths, **changes})
+    return resolve(
+        {
+            "model": name,
+            "size": "tiny",
+            "net.layers": 2,
+            "net.heads": 2,
+            "ranking.negatives": "hardest",
+            **widths,
+            **changes,
+        }
+    )
 
 
 def toy_model(name, vocabulary=20, device="cpu", dtype=torch.float64, **changes):

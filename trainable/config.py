@@ -136,6 +136,8 @@ class Settings(BaseModel):
         "pooling", "weight", "How a sentence's states become its vector.")
     ranking_margin: Annotated[Positive, BUTR] = _setting(
         "ranking.margin", 0.2, "Margin of the ranking loss.")
+    ranking_negatives: Annotated[Literal["hardest", "all"], Word, BUTR] = _setting(
+        "ranking.negatives", "hardest", "Rank against the batch's hardest negative, or the mean of all.")
     gradnorm_alpha: Annotated[NonNegative, BUTR] = _setting(
         "gradnorm.alpha", 2.5, "GradNorm's asymmetry.")
     gradnorm_lr: Annotated[Positive, BUTR] = _setting(

@@ -25,7 +25,8 @@ class Butr(Captioner):
     def __init__(self, settings: Settings, vocabulary_size: int, feature_width: int) -> None:
         super().__init__(settings, vocabulary_size, feature_width)
         width, joint = settings.net_width, settings.net_joint
-        self.width, self.pooling, self.margin = width, settings.pooling, settings.ranking_margin
+        self.width, self.pooling = width, settings.pooling
+        self.margin, self.negatives = settings.ranking_margin, settings.ranking_negatives
         self.embedding = token_embedding(vocabulary_size, settings.net_embedding)
         self.lstm1 = Lstm(width, width, word=settings.net_embedding)
         self.region = nn.Linear(feature_width, joint)
@@ -75,7 +76,8 @@ class Butr(Captioner):
         log_probs = self.score_targets(hidden, sequences.by_time.positions, sequences)
         has_words = (sequences.tokens[:, 0] == START).any(1)  # not padding, nor a multi-task plan
         similarity = encoded["image"] @ self._pool(sequences, language)[:, 0].T
-        return [-log_probs.sum() / sequences.real.sum(), ranking_loss(similarity, has_words, self.margin)]
+        ranking = ranking_loss(similarity, has_words, self.margin, self.negatives)
+        return [-log_probs.sum() / sequences.real.sum(), ranking]
 
     def sentence_vectors(self, sequences: Sequences) -> Tensor:
         """[images, sequences, joint]. A sequence's last token, its end, is not read."""
@@ -117,13 +119,15 @@ class Butr(Captioner):
         return _unit(self.sentence((weights[:, :, None] @ states)[:, :, 0]))
 
 
-def ranking_loss(similarity: Tensor, counted: Tensor, margin: float) -> Tensor:
-    """Hinge against the hardest other sentence and the hardest other image, over the `counted` pairs."""
+def ranking_loss(similarity: Tensor, counted: Tensor, margin: float, negatives: str) -> Tensor:
+    """Hinge against the other sentences and against the other images, over the `counted` pairs."""
     others = counted[:, None] & counted & ~torch.eye(len(counted), dtype=torch.bool, device=counted.device)
     matched = similarity.diagonal()
-    by_sentence = ((margin + similarity - matched[:, None]).relu() * others).amax(1)
-    by_image = ((margin + similarity - matched).relu() * others).amax(0)
-    return (by_sentence + by_image).sum() / counted.sum().clamp(min=1)
+    by_sentence = (margin + similarity - matched[:, None]).relu() * others
+    by_image = (margin + similarity - matched).relu() * others
+    if negatives == "all":
+        return (by_sentence + by_image).sum() / others.sum().clamp(min=1)
+    return (by_sentence.amax(1) + by_image.amax(0)).sum() / counted.sum().clamp(min=1)
 
 
 def _advance(lstm: Lstm) -> Advance:

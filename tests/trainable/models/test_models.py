@@ -141,13 +141,17 @@ def test_dropout_drops_its_share_of_every_column_and_keeps_the_mean(rate):
 
 @every_device
 @pytest.mark.parametrize("pooling", ["last", "mean", "weight"])
-def test_ranking_loss_equals_the_plain_equations_and_ignores_plans_and_padding(pooling, device):
-    model, images = toy_model("butr", device=device, pooling=pooling), toy_images([4, 2, 5, 3, 3, 2], device)
+@pytest.mark.parametrize("negatives", ["hardest", "all"])
+def test_ranking_loss_equals_the_plain_equations_and_ignores_plans_and_padding(pooling, negatives, device):
+    model, images = (
+        toy_model("butr", device=device, pooling=pooling, **{"ranking.negatives": negatives}),
+        toy_images([4, 2, 5, 3, 3, 2], device),
+    )
     captions = toy_captions([[3], [6], [1], [4], [2], [0]])
     captions[4][0][0] = 19  # a multi-task plan has no <start>
     fast = model.losses(as_regions(images), as_sequences(captions, device))[1]
     vectors = torch.stack([plain_models.butr_image(model, features)[1] for features, _ in images[:4]])
     sentences = torch.stack([plain_models.butr_sentence(model, tokens) for (tokens,) in captions[:4]])
-    plain = plain_models.ranking_loss(vectors, sentences, 0.2)
+    plain = plain_models.ranking_loss(vectors, sentences, 0.2, negatives)
     torch.testing.assert_close(fast, plain)
     assert_same_gradients(model, fast, plain)
