@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from search_spaces.labels import SELF_EXPLAINING
 from search_spaces.plan import Plan, Trial
 from trainable.config import DEFINITIONS
 from trainable.records import Record
 
 REPLICATE_AXES = ("heldout", "seed")
 Replicate = tuple[str | None, int]  # held-out split, seed
-_SPEAK_FOR_THEMSELVES = ("model", "planning", "tags", "segmenter")
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ def text_of(value: Any) -> str:
 def label_of(values: Mapping[str, Any]) -> str:
     """`butd interleave pos vocab=1000`"""
     return " ".join(
-        text_of(value) if name in _SPEAK_FOR_THEMSELVES else f"{name}={text_of(value)}"
+        text_of(value) if name in SELF_EXPLAINING else f"{name}={text_of(value)}"
         for name, value in values.items()
         if (name, value) != ("self_critical", "none") or len(values) == 1
     )

@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from dashboards.mlflow_names import without_credentials
 from dashboards.mlflow_sweep import MirroredSweep, Snapshot
 from dashboards.mlflow_tracker import THREAD_NAME, Tracker
 from dashboards.mlflow_view import VIEW_TAG
 from dashboards.mlflow_writer import Writer
 from search_spaces.plan import Plan, Trial
+from trainable.credentials import without_credentials
 from trainable.leases import claimed
 from trainable.progress import SILENT, Progress
 from trainable.store import Store

@@ -10,8 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dashboards.mlflow_names import metric_name, run_name, without_credentials
+from dashboards.mlflow_names import metric_name, run_name
 from search_spaces.plan import Study, Trial
+from trainable.credentials import without_credentials
 from trainable.keys import key_of
 from trainable.records import Epoch, Record, captions_path
 from trainable.store import Store

@@ -8,9 +8,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from dashboards.mlflow_names import differing
 from dashboards.mlflow_runs import SUMMARY_KEY, WantedRun, study_run, summary_run, trial_run
 from dashboards.mlflow_view import saved_view
+from search_spaces.labels import differing
 from search_spaces.manifests import manifest_paths
 from search_spaces.plan import Plan, Study, Trial
 from trainable.keys import key_of

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dashboards.mlflow_database import Database, FoundRun, sqlite_uri
-from dashboards.mlflow_names import without_credentials
 from dashboards.mlflow_runs import KEY_TAG
+from trainable.credentials import without_credentials
 from trainable.keys import key_of
 from trainable.store import Store
 

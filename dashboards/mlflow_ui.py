@@ -15,11 +15,11 @@ from contextlib import closing, contextmanager, suppress
 import psutil
 
 from dashboards.mlflow_mirror import Mirror
-from dashboards.mlflow_names import without_credentials
 from dashboards.mlflow_tracker import Tracker
 from dashboards.mlflow_view import page_of
 from search_spaces.manifests import read_manifests
 from search_spaces.plan import Plan
+from trainable.credentials import without_credentials
 from trainable.errors import InputError
 from trainable.leases import claimed
 from trainable.progress import Progress

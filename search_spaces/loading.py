@@ -197,7 +197,10 @@ def _checked_range(name: str, space: Any) -> dict[str, Any]:
     space = {"choices": space} if isinstance(space, list) else space
     if not isinstance(space, dict):
         raise InputError(f"{name} needs a range, such as {{low: 0.5, high: 4.0, trials: 8}}.")
-    space = dict(space)
+    return _canonical_range(name, dict(space))
+
+
+def _canonical_range(name: str, space: dict[str, Any]) -> dict[str, Any]:
     for key in space.keys() & {"low", "high"}:
         space[key] = checked(name, space[key])
     for key in space.keys() & {"choices", "first"}:

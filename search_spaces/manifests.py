@@ -3,7 +3,7 @@
 import time
 
 from search_spaces.plan import Plan
-from trainable.keys import key_of
+from trainable.keys import KEY_PATTERN, key_of
 from trainable.leases import claimed
 from trainable.store import Store
 
@@ -18,7 +18,8 @@ def write_manifest(store: Store, plan: Plan) -> None:
 
 def manifest_paths(store: Store, name: str | None = None) -> list[str]:
     prefix = "" if name is None else key_of(name)
-    return [f"{_FOLDER}/{file}" for file in store.names(_FOLDER) if file.startswith(prefix)]
+    files = filter(KEY_PATTERN.match, store.names(_FOLDER))
+    return [f"{_FOLDER}/{file}" for file in files if file.startswith(prefix)]
 
 
 def read_manifests(store: Store, name: str | None = None) -> list[Plan]:

@@ -13,17 +13,8 @@ from trainable.preparation.data_config import DataConfig, as_list
 from trainable.recipes import checked, suggestion
 
 Assignments = Mapping[str, Any] | Iterable[str]
-_PATH_KEYS = (
-    "captions",
-    "splits",
-    "features",
-    "boxes",
-    "images",
-    "parser",
-    "ccg",
-    "annotations",
-    "heldout_splits",
-)
+_PATH_KEYS = ("captions", "splits", "features", "boxes", "images", "parser", "annotations", "heldout_splits")
+_PATHS_OR_NAMES = ("backbone", "bertscore_model", "ccg")
 
 
 def parse_assignments(given: Assignments, option: str) -> list[tuple[str, Any]]:
@@ -92,7 +83,7 @@ def _set_nested(document: dict[str, Any], key: str, value: Any) -> None:
         if document.get("data") == "demo":
             document["data"] = {"demo": {}}
         if _is_path(key):
-            value = _from_here(value)
+            value = _from_here(value, may_be_a_name=names[1] in _PATHS_OR_NAMES)
     target = document
     for name in names[:-1]:
         if not isinstance(target.get(name), dict):
@@ -102,16 +93,16 @@ def _set_nested(document: dict[str, Any], key: str, value: Any) -> None:
 
 
 def _is_path(key: str) -> bool:
-    return key.startswith("data.") and key.split(".")[1] in (*_PATH_KEYS, "backbone", "bertscore_model")
+    return key.startswith("data.") and key.split(".")[1] in (*_PATH_KEYS, *_PATHS_OR_NAMES)
 
 
-def _from_here(value: Any) -> Any:
+def _from_here(value: Any, may_be_a_name: bool) -> Any:
     """A path typed on the command line starts in the working folder, not in the sweep file's."""
     if isinstance(value, dict):
-        return {name: _from_here(item) for name, item in value.items()}
+        return {name: _from_here(item, may_be_a_name) for name, item in value.items()}
     if isinstance(value, list):
-        return [_from_here(item) for item in value]
-    if isinstance(value, str) and Path(value).expanduser().exists():
+        return [_from_here(item, may_be_a_name) for item in value]
+    if isinstance(value, str) and (not may_be_a_name or Path(value).expanduser().is_dir()):
         return str(Path(value).expanduser().absolute())
     return value
 

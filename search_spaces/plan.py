@@ -1,6 +1,6 @@
 """A sweep's trials beside what the store holds of them: what every command shows or acts on."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from search_spaces.labels import label
@@ -132,7 +132,7 @@ class Plan:
         return {metric: reason for trial in self.trials for metric, reason in trial.unavailable.items()}
 
     def label(self, trial: Trial) -> str:
-        return label(trial.settings, [*self.axes, *self.searched])
+        return label(trial.settings, [*self.axes, *self.searched]) or str(trial.settings["model"])
 
     def to_json(self) -> dict[str, Any]:
         def entries(trials: list[Trial]) -> list[dict[str, Any]]:
@@ -157,9 +157,7 @@ class Plan:
             trial.record = read_record(store, trial.key)
             trial.state = state_of(trial, studies.get(trial.study or ""), claimed)
         rows = [trials[row] if isinstance(row, str) else Trial(**row) for row in stored["rows"]]
-        return cls(
-            **stored | {"trials": list(trials.values()), "rows": rows, "studies": list(studies.values())}
-        )
+        return replace(cls(**stored), trials=list(trials.values()), rows=rows, studies=list(studies.values()))
 
 
 def state_of(trial: Trial, study: Study | None, claimed: set[str]) -> State:

@@ -15,6 +15,8 @@ MAX_DEPTH = 20
 MAX_ALIASES = 200
 MAX_VALUES = 100_000  # with aliases expanded
 
+_NO_TAGS = "YAML tags are not allowed in a sweep file."
+
 Place = tuple[str | int, ...]
 
 
@@ -41,6 +43,8 @@ def _check_limits(text: str, origin: str) -> None:
     depth = aliases = 0
     for event in YAML().parse(text):
         depth += isinstance(event, events.CollectionStartEvent) - isinstance(event, events.CollectionEndEvent)
+        if getattr(event, "tag", None) and not str(event.tag).endswith((":str", ":int", ":float")):
+            raise InputError(f"{origin}, line {event.start_mark.line + 1}: {_NO_TAGS}")
         aliases += isinstance(event, events.AliasEvent)
         if depth > MAX_DEPTH or aliases > MAX_ALIASES:
             limits = f"{MAX_DEPTH} levels of nesting or {MAX_ALIASES} aliases"
@@ -66,4 +70,4 @@ def _plain(node: Any, place: Place, lines: dict[Place, int], origin: str) -> Any
             return kind(node)
     if isinstance(node, datetime.date):
         return str(node)
-    raise InputError(f"{origin}, line {lines.get(place, 1)}: YAML tags are not allowed in a sweep file.")
+    raise InputError(f"{origin}, line {lines.get(place, 1)}: {_NO_TAGS}")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from search_spaces.manifests import manifest_paths, read_manifests
 from search_spaces.plan import study_path
 from trainable.errors import InputError
+from trainable.keys import KEY_PATTERN
 from trainable.leases import EVERYTHING, claim
 from trainable.store import PARTIAL_SUFFIX, Store
 
@@ -52,6 +53,8 @@ def _unreferenced(store: Store, forget: Sequence[str]) -> dict[str, int]:
     found = Counter({path: manifests[path] for name in forget for path in manifest_paths(store, name)})
     for folder in (*_BY_FOLDER, *_BY_FILE, *_CACHES):
         for path, size in store.sizes(folder).items():
+            if folder in (*_BY_FOLDER, "studies") and not KEY_PATTERN.match(path.split("/")[1]):
+                continue  # the user's own, in a workspace that is also their project's folder
             unit = (
                 "/".join(path.split("/")[:2])
                 if folder in _BY_FOLDER

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sweeps import api
+from trainable.credentials import without_credentials, without_password
 from trainable.errors import InputError
 
 if TYPE_CHECKING:
@@ -295,7 +296,8 @@ def _work(
             Request(sweep, workspace, overrides or (), only or (), test, Display()), address, foreground
         )
     except _Stopped as stopped:
-        print(f"\nStopped. To resume: {shlex.join(['capsweep', *sys.argv[1:]])}", file=sys.stderr)
+        command = shlex.join(["capsweep", *map(without_password, sys.argv[1:])])
+        print(f"\nStopped. To resume: {command}", file=sys.stderr)
         raise typer.Exit(128 + stopped.args[0]) from None
     _print_table(outcome.table)
     if outcome.report:
@@ -337,9 +339,6 @@ def _split(text: str) -> list[str]:
 def main() -> None:
     try:
         app()
-    except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
-    except OSError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(1)
+    except (InputError, OSError) as error:
+        print(f"Error: {without_credentials(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -92,9 +92,8 @@ class Display(Watcher):
             self.note(f"failed    {name}: {record.failure}")
         elif trial.state != "running":
             count = f"{record.epochs[-1]['epoch']:.0f}" if record.epochs else "0"
-            self.note(
-                f"{trial.state:9} {name}: {count} epochs, best BLEU-4 {best_bleu(trial)}. {self._summary(plan, epochs)}"
-            )
+            result = f"{count} epochs, best BLEU-4 {best_bleu(trial)}"
+            self.note(f"{trial.state:9} {name}: {result}. {self._summary(plan, epochs)}")
         elif (
             not self._live
             and record.epochs

@@ -1,8 +1,9 @@
 """One run of a sweep, from its checks to its report. Running it again is the resume."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from dashboards.mlflow_mirror import Mirror
@@ -41,7 +42,7 @@ def run_sweep(request: Request, address: str | None = None, foreground: bool = F
         study.key for study in plan.studies
     }
     planner.availability.fetch([cell.settings for cell in planner.cells])
-    with claim(store, claims, progress):
+    with claim(store, claims, progress) as lease:
         planner.forget()  # another driver may have worked until now
         planner.claimed = set()
         plan = planner.plan()
@@ -49,13 +50,15 @@ def run_sweep(request: Request, address: str | None = None, foreground: bool = F
             progress.note(f"Leaving out {metric}: {reason}")
         if (corpus := planner.sources.corpus).skipped_images:
             progress.note(
-                f"Skipping {corpus.skipped_captions:,} captions of {corpus.skipped_images:,} images that are in no split."
+                f"Skipping {corpus.skipped_captions:,} captions of {corpus.skipped_images:,} images "
+                "that are in no split."
             )
         jobs = Jobs(planner, available_cores(), is_distributed=address is not None)
         jobs.prepare([trial for trial in plan.trials if trial.needs_work])
         mirror = Mirror(store, planner.sweep.tracking_uri, progress)
         try:
-            plan = _work(planner, jobs, mirror, address, foreground, progress)
+            execute = _run_here if foreground else partial(_run_on_ray, planner, address, lease, progress)
+            plan = _work(planner, jobs, mirror, execute, progress)
             table, report = Table.of(plan, store, planner.splits[-1]), None
             if not foreground:
                 report = write_report(table, request.report_folder(plan))
@@ -68,7 +71,7 @@ def run_sweep(request: Request, address: str | None = None, foreground: bool = F
 
 
 def _work(
-    planner: Planner, jobs: Jobs, mirror: Mirror, address: str | None, foreground: bool, progress: Progress
+    planner: Planner, jobs: Jobs, mirror: Mirror, execute: Callable[[Scheduler], None], progress: Progress
 ) -> Plan:
     def observe(plan: Plan, changed: Sequence[Trial], epochs: dict[str, float]) -> None:
         if changed:
@@ -78,10 +81,8 @@ def _work(
 
     scheduler = Scheduler(planner, jobs, observe)
     try:
-        if foreground:
-            _run_here(scheduler)
-        elif not scheduler.is_done:
-            _run_on_ray(scheduler, planner, address, progress)
+        if not scheduler.is_done:
+            execute(scheduler)
     except BaseException:
         scheduler.interrupt()
         raise
@@ -100,7 +101,9 @@ def _run_here(scheduler: Scheduler) -> None:
                 break
 
 
-def _run_on_ray(scheduler: Scheduler, planner: Planner, address: str | None, progress: Progress) -> None:
+def _run_on_ray(
+    planner: Planner, address: str | None, lease: str, progress: Progress, scheduler: Scheduler
+) -> None:
     from sweeps.ray_session import ray_session
 
     with ray_session(address) as scratch:
@@ -109,7 +112,7 @@ def _run_on_ray(scheduler: Scheduler, planner: Planner, address: str | None, pro
 
         is_private, wanted = address is None, planner.sweep.resources
         if not is_private:
-            check_nodes(planner.store, f"drivers/{planner.store.names('drivers')[0]}", progress)
+            check_nodes(planner.store, lease, progress)
         placement = place(wanted, len(_trainings(planner)), is_private, progress)
         costs = Forecaster(planner.sources)
 

@@ -13,7 +13,7 @@ from trainable.errors import InputError
 from trainable.job import Job
 from trainable.ownership import take_ownership
 from trainable.preparation.preparer import Preparer
-from trainable.recipes import resolve
+from trainable.recipes import restore
 from trainable.syntax import model_files
 
 
@@ -24,18 +24,18 @@ class Jobs:
 
     def prepare(self, trials: Sequence[Trial]) -> None:
         self._preparer.prepare(
-            [resolve(trial.settings) for trial in trials if trial.models], self._planner.splits
+            [restore(trial.settings) for trial in trials if trial.models], self._planner.splits
         )
 
     def prepared_paths(self, trials: Sequence[Trial]) -> list[str]:
-        cells = (resolve(trial.settings) for trial in trials if trial.models)
+        cells = (restore(trial.settings) for trial in trials if trial.models)
         return sorted(
             {path for cell in cells for path in self._preparer.locate(cell, self._planner.splits).paths}
         )
 
     def launch(self, trial: Trial) -> Job:
         """From here on, no earlier worker can write this trial's results."""
-        planner, settings = self._planner, resolve(trial.settings)
+        planner, settings = self._planner, restore(trial.settings)
         self._preparer.prepare([settings], planner.splits)  # a study may have asked for a new vocabulary
         data = planner.sweep.data
         extracts = data.images is not None and data.features is None

@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import signal
+import site
 import sys
 import tempfile
 import threading
@@ -42,8 +43,7 @@ def ray_session(address: str | None) -> Iterator[Path]:
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         is_started = "ray" in sys.modules and sys.modules["ray"].is_initialized()
         is_private = address is None and not is_started
-        private = _PRIVATE | {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _token()}
-        stack.enter_context(environment(_QUIET | (private if is_private else {})))
+        stack.enter_context(environment(_QUIET | (private_variables() if is_private else {})))
         import ray
 
         if not is_started:
@@ -73,16 +73,30 @@ def _token() -> str:
     return secrets.token_hex(32)
 
 
-def _start_private(scratch: Path) -> None:
-    import site
+def private_variables() -> dict[str, str]:
+    return _PRIVATE | {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _token()}
 
-    import ray
+
+@contextmanager
+def keeping_to_this_machine(home: Path) -> Iterator[None]:
+    """For starting a head, together with `private_variables`."""
     from ray._private import ray_constants
 
+    was_allowed = ray_constants.ENABLE_RAY_CLUSTER
     ray_constants.ENABLE_RAY_CLUSTER = False  # for a program that imported Ray before the variable was set
     # A head asks cloud metadata addresses where it is, unless its home folder holds this file.
-    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
-    with environment({"HOME": str(scratch), "PYTHONUSERBASE": site.getuserbase()}):
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    try:
+        with environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
+            yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = was_allowed
+
+
+def _start_private(scratch: Path) -> None:
+    import ray
+
+    with keeping_to_this_machine(scratch):
         ray.init(
             address="local",
             include_dashboard=False,

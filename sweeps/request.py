@@ -11,6 +11,7 @@ from search_spaces.manifests import read_manifests
 from search_spaces.overrides import Assignments, as_texts, parse_filters
 from search_spaces.plan import Plan
 from search_spaces.planner import Planner
+from trainable.credentials import without_credentials
 from trainable.preparation.sources import Sources
 from trainable.progress import SILENT, Progress
 from trainable.store import Store
@@ -32,7 +33,7 @@ class Request:
     @cached_property
     def planner(self) -> Planner:
         sweep = load_sweep(self.sweep, self.overrides)
-        options = [part for text in as_texts(self.overrides) for part in ("--set", text)]
+        options = [part for text in as_texts(self.overrides) for part in ("--set", without_credentials(text))]
         command = shlex.join(["capsweep", "run", str(self.sweep), *options])
         sources = Sources(sweep.data, self.progress)
         return Planner(sweep, sources, self.store, parse_filters(self.only), self.test, command)
@@ -42,7 +43,7 @@ class Request:
         return self.store.local_root / "reports" / (f"{name}-test" if self.test else name)
 
     def results(self) -> Plan:
-        """The sweep as its file and data now define it or, where those are not at hand, as it was last run."""
+        """The sweep as its file and data now define it or, without those, as it was last run."""
         if not is_sweep(self.sweep) and (stored := read_manifests(self.store, str(self.sweep))):
             return stored[-1]
         plan = self.planner.plan()

@@ -24,6 +24,7 @@ Observer = Callable[[Plan, Sequence[Trial], dict[str, float]], None]
 class Scheduler:
     def __init__(self, planner: Planner, jobs: Jobs, observe: Observer) -> None:
         self._planner, self._jobs, self._observe, self._store = planner, jobs, observe, planner.store
+        self.waiting: dict[str, Trial] = {}
         self.launched: dict[str, Trial] = {}
         self.out_of_memory: Counter[str] = Counter()  # each time, a trial's share of the GPU doubles
         self._epochs: dict[str, float] = {}

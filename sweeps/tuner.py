@@ -127,7 +127,10 @@ def tune_trials(
         scheduler, placement, gpu_bytes, limit, os.environ.get("HOME") if is_private else None, progress
     )
     trainable = tune.with_resources(
-        CaptionerTrainable, lambda config: {"CPU": config["order"].cpus, "GPU": config["order"].gpus}
+        CaptionerTrainable,
+        lambda config: tune.PlacementGroupFactory(
+            [{"CPU": config["order"].cpus, "GPU": config["order"].gpus}]
+        ),
     )
     # Tune otherwise lets one trial wait for resources, which would start workers, and nodes, one at a time.
     with environment({"TUNE_MAX_PENDING_TRIALS_PG": str(placement.slots)}), _silenced():

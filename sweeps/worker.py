@@ -29,6 +29,8 @@ class Order:
 class CaptionerTrainable(tune.Trainable):
     """Nothing is loaded in `setup` or `reset_config`, where Tune would not retry an error."""
 
+    _is_suspect = False  # a CUDA error can leave the process unable to use its GPU
+
     def setup(self, config: dict[str, Any]) -> None:
         self._order: Order = config["order"]
         self._updates: Generator[Update, None, None] | None = None
@@ -39,9 +41,12 @@ class CaptionerTrainable(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
+        if self._is_suspect:
+            os._exit(1)  # the driver gives this trial a fresh worker
         if self._updates is None:
             self._updates = self._start()
         update = next(self._updates)
+        self._is_suspect = "CUDA error" in (update.record.failure or "")
         if update.record.state != "running":
             self.cleanup()
         return {"update": update}
@@ -50,7 +55,7 @@ class CaptionerTrainable(tune.Trainable):
         if self._updates is not None:
             self._updates.close()
             self._updates = None
-            if self._order.gpus and "torch" in sys.modules:
+            if self._order.gpus and "torch" in sys.modules and not self._is_suspect:
                 gc.collect()
                 sys.modules["torch"].cuda.empty_cache()  # the card is shared with other trials
 

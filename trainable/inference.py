@@ -12,7 +12,7 @@ from trainable.decoding.outputs import final_describer
 from trainable.errors import InputError
 from trainable.models.inputs import Regions
 from trainable.preparation.prepared import Inputs
-from trainable.recipes import resolve
+from trainable.recipes import restore
 from trainable.records import Record, read_record
 from trainable.store import Store
 from trainable.text.planning import Caption
@@ -23,7 +23,7 @@ from trainable.training.stages import Cell
 def caption_images(store: Store, trial: str, images: Sequence[str | Path]) -> list[list[Caption]]:
     """Each image's n best. `trial` is a key or the start of one; an image is a photograph's path or an id."""
     record = _finished_record(store, trial)
-    cell = Cell(store, resolve(record.settings), Inputs(**record.inputs))
+    cell = Cell(store, restore(record.settings), Inputs(**record.inputs))
     known = set(open_feature_store(store.local(cell.inputs.features)).ids)
     backbone = Backbone(Path(), **record.extractor) if record.extractor else None
     batches = []

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import re
 from typing import Any
 
 KEY_LENGTH = 16
+KEY_PATTERN = re.compile(f"[0-9a-f]{{{KEY_LENGTH}}}")
 
 
 def key_of(*parts: Any) -> str:

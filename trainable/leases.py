@@ -17,6 +17,7 @@ from typing import Any
 import psutil
 
 from trainable.errors import InputError
+from trainable.keys import KEY_PATTERN
 from trainable.progress import SILENT, Progress
 from trainable.store import Store
 
@@ -31,7 +32,8 @@ def claimed(store: Store) -> set[str]:
 
 
 @contextmanager
-def claim(store: Store, claims: Iterable[str], progress: Progress = SILENT) -> Iterator[None]:
+def claim(store: Store, claims: Iterable[str], progress: Progress = SILENT) -> Iterator[str]:
+    """Gives the path of the lease, a file that no other workspace has."""
     path, stop = f"{_FOLDER}/{uuid.uuid4().hex}.json", threading.Event()
     lease = {"machine": _machine(), "pid": os.getpid(), "born": _birth(os.getpid()), "claims": sorted(claims)}
 
@@ -47,7 +49,7 @@ def claim(store: Store, claims: Iterable[str], progress: Progress = SILENT) -> I
         for other_path, other in _leases(store).items():
             if other_path != path:
                 _outlast(store, other_path, other, lease, progress)
-        yield
+        yield path
     finally:
         stop.set()
         heart.join()
@@ -74,7 +76,8 @@ def _outlast(store: Store, path: str, other: dict[str, Any], own: dict[str, Any]
 
 
 def _leases(store: Store) -> dict[str, dict[str, Any]]:
-    found = {f"{_FOLDER}/{name}": store.read_json(f"{_FOLDER}/{name}") for name in store.names(_FOLDER)}
+    paths = [f"{_FOLDER}/{name}" for name in store.names(_FOLDER) if KEY_PATTERN.match(name)]
+    found = {path: store.read_json(path) for path in paths}
     return {path: lease for path, lease in found.items() if lease is not None}
 
 

@@ -101,11 +101,16 @@ def resolve(assigned: Mapping[str, Any]) -> Settings:
     ]
     try:
         # The second pass resets unused values, so that nothing unhashed can affect a result.
-        return Settings.model_validate(Settings.model_validate(recipe(*choice) | dict(assigned)).used)
+        return restore(Settings.model_validate(recipe(*choice) | dict(assigned)).used)
     except ValidationError as error:
         for name, value in assigned.items():
             checked(name, value)
         raise InputError(f"{reason(error)}.") from None
+
+
+def restore(stored: Mapping[str, Any]) -> Settings:
+    """The cell whose `used` settings these are. No recipe applies: what is absent was unused, or None."""
+    return Settings.model_validate(stored)
 
 
 def checked(name: str, value: Any) -> Any:
@@ -120,7 +125,9 @@ def checked(name: str, value: Any) -> Any:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence naming the nearest valid key."""
-    by_ending = [key for key in known if key.endswith(f".{name}")]
+    by_ending = sorted(
+        (key for key in known if key.endswith(f".{name}")), key=lambda key: "train." not in key
+    )
     nearest = by_ending or difflib.get_close_matches(name.lower(), list(known), n=1, cutoff=0)
     return f" The nearest is '{nearest[0]}'." if nearest else ""
 

@@ -14,7 +14,7 @@ from trainable.job import Job
 from trainable.ownership import OwnedStore
 from trainable.preparation.prepared import read_sequences, read_split
 from trainable.provenance import versions
-from trainable.recipes import resolve
+from trainable.recipes import restore
 from trainable.records import Record, captions_path, done_path, read_record, weights_path
 from trainable.scoring import score_split
 
@@ -78,7 +78,7 @@ class _Trial:
     def _cell(self) -> "Cell":
         from trainable.training.stages import Cell  # re-scoring needs no torch
 
-        return Cell(self.store, resolve(self._job.settings), self._job.inputs)
+        return Cell(self.store, restore(self._job.settings), self._job.inputs)
 
     def train(self) -> Iterator[Update]:
         record, parent = self.record, None

@@ -2,7 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dashboards.mlflow_names import differing, metric_name, run_name, without_credentials
+from dashboards.mlflow_names import metric_name, run_name
+from search_spaces.labels import differing
+from trainable.credentials import without_credentials
 
 
 def test_a_name_holds_only_the_settings_that_differ():

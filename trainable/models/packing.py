@@ -93,7 +93,7 @@ class _Take(torch.autograd.Function):
 
 
 def take(table: Tensor, index: Tensor) -> Tensor:
-    """`table[index]` for a short table. Its gradient is a matrix product, which sums in fp32 even for bf16."""
+    """`table[index]` for a short table. Its gradient is a product, which sums in fp32 even for bf16."""
     return _Take.apply(table, index)  # type: ignore[no-any-return]
 
 

@@ -151,7 +151,7 @@ def test_a_damaged_checkpoint_costs_only_the_work_since_the_one_before(tmp_path,
 
 
 def test_a_loss_that_is_not_finite_ends_training_with_its_cause(tmp_path):
-    with pytest.raises(DivergedError, match="epoch 1. Lower the learning rate"):
+    with pytest.raises(DivergedError, match=r"epoch 1\. Lower the learning rate"):
         finished(started(stored_cell(tmp_path, "m2", **{"train.lr": 1e30})))
 
 

@@ -1,0 +1,179 @@
+"""What the commands print, and their exit statuses. None of these starts Ray."""
+
+import json
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import pytest
+
+from sweeps import cli
+from trainable.corpus.demo import write_demo
+
+SWEEP = """\
+data: {captions: captions.json, features: features.h5}
+base: {size: tiny, train.max_epochs: 1}
+metrics: [bleu, cider]
+"""
+
+
+@pytest.fixture
+def call(tmp_path, tmp_path_factory, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path_factory.getbasetemp()}/cli.db")
+    monkeypatch.setenv("STANZA_RESOURCES_DIR", str(tmp_path / "no models"))
+    monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
+    write_demo(tmp_path, 30)
+    (tmp_path / "sweep.yaml").write_text(SWEEP)
+
+    def call(line, status=0):
+        monkeypatch.setattr(sys, "argv", ["capsweep", *line.split()])
+        with pytest.raises(SystemExit) as exit_:
+            cli.main()
+        printed = capsys.readouterr()
+        assert exit_.value.code == status, printed.err
+        return printed
+
+    return call
+
+
+def spoil_features(change):
+    with h5py.File("features.h5", "a") as file:
+        change(file)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "options", "message"),
+    [
+        (None, "--set train.epochs=3", "unknown key 'train.epochs'. The nearest is 'train.max_epochs'"),
+        (lambda file: file.pop("7_features"), "", 'features.h5 has no dataset "7_features"'),
+        (
+            lambda file: file["7_features"].write_direct(np.full(file["7_features"].shape, np.nan)),
+            "",
+            "(image 7): the features hold NaN",
+        ),
+        (
+            lambda file: [file.pop(name) for name in list(file) if "boxes" in name],
+            "--set model=ort",
+            "ort needs boxes",
+        ),
+        (None, "--set vocab=word,5000", "vocab: 5000: the training captions can supply at most"),
+        (None, "--set data.splits.train=ids.txt --set data.splits.val=ids.txt", "overlap in 1, 2"),
+        (None, "--set planning=interleave", "There is no Stanza model in"),
+        (None, "--set planning=interleave --set tags=ccg", "CCG tags have no source"),
+        (None, "--set heldout=mine", "Define it under data.pairs"),
+        (None, "--set model=m2 --set net.heads=5", "net.heads (5) must divide net.width (48)"),
+        (None, "--only model=m2", "--only matches no cell"),
+    ],
+)
+def test_bad_input_gets_one_message_and_status_2_before_any_training(call, tmp_path, spoil, options, message):
+    (tmp_path / "ids.txt").write_text("1\n2\n")
+    if spoil:
+        spoil_features(spoil)
+    printed = call(f"run sweep.yaml {options}", status=2)
+    assert message in printed.err
+    assert printed.err.count("Error: ") == 1 and "Traceback" not in printed.err
+    assert not (tmp_path / "capsweep-workspace/trials").exists()
+
+
+def test_plan_lists_cells_without_data_and_refuses_a_tag_set_without_a_source(call):
+    assert len(json.loads(call("plan syncap-table1 --json").out)) == 64
+    printed = call("plan sweep.yaml --set planning=standard,sequential --set tags=idle,ccg", status=2)
+    assert "3 cells, 3 trials: 3 new" in printed.out and "1 combinations collapsed" in printed.out
+    assert "capsweep fit-tagger" in printed.err
+
+
+def test_train_status_report_and_caption_share_one_store(call, tmp_path):
+    assert "2 match. Add --only for: seed" in call("train sweep.yaml --set seed=0,1", status=2).err
+    sweep = "sweep.yaml --set seed=0,1 --set planning=interleave --set tags=idle"
+    assert "B4" in call(f"train {sweep} --only seed=1").out
+    pending, finished = json.loads(call(f"status {sweep} --json").out)
+    assert (pending["state"], pending["metrics"], finished["state"]) == ("pending", {}, "finished")
+    assert set(finished["metrics"]) == {"Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "CIDEr"}
+    assert (
+        json.loads(call("status --json").out)
+        == json.loads(call(f"plan {sweep} --json").out)
+        == [pending, finished]
+    )
+    assert call(f"caption {finished['key']} 3").out.startswith("3\n  ")
+    assert "neither a file nor an image" in call(f"caption {finished['key']} 999", status=2).err
+
+    table = call(f"report {sweep} --format csv").out
+    (tmp_path / "captions.json").unlink()
+    assert call(f"report {sweep} --format csv").out == table
+    call("report sweep --output out/table.csv")
+    assert (tmp_path / "out/table.csv").read_bytes().decode() == table
+
+
+def test_a_failed_trial_gives_status_1_and_its_cause(call):
+    assert "stopped being finite" in call("train sweep.yaml --set model=m2 --set train.lr=1e30", status=1).err
+    assert "Lower the learning rate" in call("status", status=1).out
+
+
+def test_a_metric_that_cannot_be_computed_is_announced_and_missing(call, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    printed = call("train sweep.yaml --set metrics=bleu,meteor")
+    assert printed.err.index("Leaving out meteor") < printed.err.index("finished")
+    (trial,) = json.loads(call("status --json").out)
+    assert "METEOR" not in trial["metrics"] and "Java" in trial["missing"]["meteor"]
+
+
+def test_score_gives_the_published_numbers(call, real_data):
+    folder = real_data / "syncap/heldout_1"
+    line = f"score {folder}/butd.best.json --references {folder}/references.json --metrics bleu,cider --json"
+    scores, published = json.loads(call(line).out), json.loads((folder / "butd.expected.json").read_text())
+    assert scores == pytest.approx(
+        {key: published[key] for key in ("Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "CIDEr")}, abs=2e-4
+    )
+
+
+def test_real_bottom_up_features_train_and_a_new_photograph_is_refused(call, real_data, tmp_path):
+    folder = real_data / "coco-five"
+    data = {"captions": "dataset_coco_testing.json", "features": "cocobu_att", "boxes": "cocobu_box_relative"}
+    options = " ".join(f"--set data.{key}={folder / name}" for key, name in data.items())
+    call(f"train sweep.yaml {options} --set model=ort")
+    (trial,) = json.loads(call("status --json").out)
+    call(f"caption {trial['key']} {folder}/val2014/COCO_val2014_000000391895.jpg")
+    (tmp_path / "new.jpg").touch()
+    assert "can caption only its corpus" in call(f"caption {trial['key']} new.jpg", status=2).err
+
+
+def modules_after(code):
+    listing = "import sys; print(*{name.split('.')[0] for name in sys.modules})"
+    result = subprocess.run(
+        [sys.executable, "-c", f"{code}\n{listing}"], capture_output=True, text=True, check=True
+    )
+    return set(result.stdout.split())
+
+
+def test_help_and_plan_import_nothing_heavy():
+    assert not modules_after("import sweeps.cli") & {"torch", "numpy", "pydantic", "pyarrow"}
+    planning = "from sweeps.request import Request; import sweeps.driver; Request('demo', 'w').planner.plan()"
+    assert not modules_after(planning) & {
+        "torch",
+        "ray",
+        "mlflow",
+        "optuna",
+        "pandas",
+        "stanza",
+        "matplotlib",
+    }
+
+
+def test_training_and_its_benchmarks_need_only_the_core_libraries():
+    loaded = modules_after(
+        "import trainable.trial, trainable.training.stages, trainable.decoding.outputs, benchmarks.models"
+    )
+    assert not loaded & {
+        "ray",
+        "mlflow",
+        "optuna",
+        "pandas",
+        "stanza",
+        "transformers",
+        "PIL",
+        "rich",
+        "ruamel",
+        "scipy",
+    }

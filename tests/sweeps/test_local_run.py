@@ -1,0 +1,125 @@
+"""The command line on its private Ray: what it opens, and how it stops."""
+
+import json
+import os
+import signal
+import subprocess
+from contextlib import contextmanager, suppress
+
+import psutil
+import pytest
+
+from tests.processes import CAPSWEEP, QUICK, capsweep, end_tree, is_alive, mlflow_runs, wait_for
+
+# Logs the network use of every Python process, and refuses whatever is not loopback.
+WATCHER = """
+import os, sys
+
+def watch(event, arguments):
+    if event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
+        host = arguments[1][0]
+    elif event in ("socket.getaddrinfo", "socket.gethostbyname") and arguments[0]:
+        host = arguments[0]
+    else:
+        return
+    with open(os.environ["NETWORK_LOG"], "a") as log:
+        print(host, file=log)
+    if host not in ("127.0.0.1", "::1", "localhost", os.uname().nodename):
+        raise OSError("refused by the test")
+
+sys.addaudithook(watch)
+"""
+LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1", "localhost"}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("local")
+    long = QUICK["base"] | {"train.max_epochs": 120, "train.patience": 120}
+    (folder / "sweep.yaml").write_text(json.dumps(QUICK | {"base": long, "grid": {"seed": [0, 1]}}))
+    (folder / "sitecustomize.py").write_text(WATCHER)
+    return folder
+
+
+def trials(folder):
+    return json.loads(capsweep("status", "--json", cwd=folder).stdout)
+
+
+def statuses(folder):
+    _, runs = mlflow_runs(f"sqlite:///{folder}/capsweep-workspace/mlflow/mlflow.db", "sweep")
+    return [run.info.status for run in runs["trial"]]
+
+
+def epochs(folder):
+    records = [
+        json.loads(file.read_text()) for file in folder.glob("capsweep-workspace/trials/*/record.json")
+    ]
+    return [epoch for record in records for epoch in record["history"].get("train", [])]
+
+
+@contextmanager
+def training(folder):
+    """A driver whose trials have just got further."""
+    before = len(epochs(folder))
+    variables = os.environ | {"PYTHONPATH": str(folder), "NETWORK_LOG": str(folder / "network.log")}
+    options = {
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.STDOUT,
+        "text": True,
+        "start_new_session": True,
+    }
+    with subprocess.Popen([*CAPSWEEP, "run", "sweep.yaml"], cwd=folder, env=variables, **options) as driver:
+        family = []
+        try:
+            wait_for(lambda: len(epochs(folder)) > before + 3 or driver.poll() is not None)
+            assert driver.poll() is None, driver.stdout.read()
+            family = [psutil.Process(driver.pid), *psutil.Process(driver.pid).children(recursive=True)]
+            yield driver, family
+        finally:
+            for process in filter(is_alive, family):
+                end_tree(process.pid)
+
+
+def test_a_local_run_stays_on_loopback_refuses_a_rival_and_survives_every_way_of_stopping(folder):
+    for number in (signal.SIGINT, signal.SIGTERM):
+        with training(folder) as (driver, family):
+            if number == signal.SIGINT:
+                sockets = []
+                for process in family:
+                    with suppress(psutil.NoSuchProcess):
+                        sockets += process.net_connections("inet")
+                assert sum(socket.status == "LISTEN" for socket in sockets) >= 5
+                assert {
+                    end.ip for socket in sockets for end in (socket.laddr, socket.raddr) if end
+                } <= LOOPBACK
+                os.killpg(driver.pid, number)  # as a terminal sends Ctrl-C
+            else:
+                rival = capsweep("run", "sweep.yaml", cwd=folder)
+                assert rival.returncode == 2 and f"Process {driver.pid} " in rival.stderr
+                driver.terminate()
+            output, _ = driver.communicate(timeout=30)
+            assert driver.returncode == 128 + number, output
+            assert output.endswith("Stopped. To resume: capsweep run sweep.yaml\n"), output
+            assert all(
+                line.startswith(("sweep:", "epoch", "Stopped", "MLflow"))
+                for line in output.splitlines()
+                if line
+            ), output
+            wait_for(lambda family=family: not any(map(is_alive, family)), 10)
+        assert "RUNNING" not in statuses(folder)
+        assert {trial["state"] for trial in trials(folder)} == {"pending"}
+
+    with training(folder) as (driver, family):
+        driver.kill()
+        wait_for(lambda: not any(map(is_alive, family)), 90)
+    kept = epochs(folder)
+    assert {trial["state"] for trial in trials(folder)} == {"pending"}
+
+    result = capsweep("run", "sweep.yaml", cwd=folder)
+    assert result.returncode == 0, result.stderr
+    assert all(epoch in epochs(folder) for epoch in kept)  # timestamps included: none was trained again
+    assert [(trial["state"], trial["epoch"]) for trial in trials(folder)] == [("finished", 120)] * 2
+    assert statuses(folder) == ["FINISHED"] * 2
+    assert result.stdout.splitlines()[-1].endswith("report.html")
+    contacted = set((folder / "network.log").read_text().split())
+    assert contacted and contacted <= LOOPBACK | {os.uname().nodename}
