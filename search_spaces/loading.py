@@ -48,6 +48,7 @@ def load_sweep(source: str | Path, overrides: Assignments = ()) -> Sweep:
     path = sweep_file(source)
     reader = _Reader(path, str(source))
     document = reader.document()
+    fixed: list[tuple[str, Any]] = []
     if path.parent == PRESETS:
         document["preset"] = path.stem
     elif (preset := document.get("preset")) is not None:
@@ -55,16 +56,19 @@ def load_sweep(source: str | Path, overrides: Assignments = ()) -> Sweep:
             raise reader.error(
                 ("preset",), f"unknown preset '{preset}'.{suggestion(str(preset), preset_names())}"
             )
+        own_base = document.get("base", {})
         inherited = _Reader(PRESETS / f"{preset}.yaml", preset).document()
-        document = inherited | document | {"base": inherited.get("base", {}) | document.get("base", {})}
+        document = inherited | document | {"base": inherited.get("base", {}) | own_base}
         if "grid" in reader.keys:
             document.pop("on_demo", None)
+        else:  # a fixed value takes the place of the preset's axis or search
+            fixed = [(name, value) for name, value in own_base.items() if name in DEFINITIONS]
     document = {"name": path.stem, "base": {}, "grid": [{}], "search": {}} | document
     changes = parse_assignments(overrides, "--set")
     on_demo = document.pop("on_demo", {})  # a preset's sizes that the small demo corpus cannot supply
-    sweep = reader.validated(document, changes)
+    sweep = reader.validated(document, fixed, changes)
     if sweep.data.demo and on_demo:
-        sweep = reader.validated(document | on_demo, changes)
+        sweep = reader.validated(document | on_demo, fixed, changes)
     return sweep
 
 
@@ -89,8 +93,14 @@ class _Reader:
         self.keys = list(content)
         return self._flattened({key: value for key, value in content.items() if value is not None})
 
-    def validated(self, document: dict[str, Any], changes: list[tuple[str, Any]]) -> Sweep:
+    def validated(
+        self, document: dict[str, Any], fixed: list[tuple[str, Any]], changes: list[tuple[str, Any]]
+    ) -> Sweep:
         document = copy.deepcopy(document)
+        for key, value in fixed:
+            if not isinstance(value, list):
+                with self._at("base", key):
+                    apply_override(document, key, checked(key, value))
         for key, value in changes:
             apply_override(document, key, value)
             document = {"base": {}, "grid": [{}], "search": {}} | self._flattened(document)
@@ -194,6 +204,10 @@ def _checked_range(name: str, space: Any) -> dict[str, Any]:
         checked(name, None)
     if name in _REPLICATES:
         raise InputError(f"{name} makes replicates, and choosing the best would flatter. Put it under grid.")
+    if name in ("model", "size"):
+        raise InputError(
+            f"{name} chooses the other settings' defaults, so it cannot be searched. Put it under grid."
+        )
     space = {"choices": space} if isinstance(space, list) else space
     if not isinstance(space, dict):
         raise InputError(f"{name} needs a range, such as {{low: 0.5, high: 4.0, trials: 8}}.")
@@ -205,6 +219,10 @@ def _canonical_range(name: str, space: dict[str, Any]) -> dict[str, Any]:
         space[key] = checked(name, space[key])
     for key in space.keys() & {"choices", "first"}:
         space[key] = list(dict.fromkeys(checked(name, value) for value in as_list(space[key])))
+    if name == "self_critical" and "none" in space.get("choices", ()):
+        raise InputError("self_critical: leave none out of the choices. The first stage is reported anyway.")
+    if None in space.get("choices", ()):
+        raise InputError(f"{name}: null cannot be one of the choices. Put it under grid.")
     bounds = [space[key] for key in ("low", "high") if key in space]
     if bounds and any(type(value) not in (int, float) for value in [*bounds, *space.get("first", ())]):
         raise InputError(f"{name} is not a number. Give choices.")

@@ -11,8 +11,8 @@ _FOLDER = "sweeps"
 
 
 def write_manifest(store: Store, plan: Plan) -> None:
-    """Each command has its own, so that a run with `--set` does not disown the trials of one without."""
-    path = f"{_FOLDER}/{key_of(plan.name)}-{key_of(plan.command)}.json"
+    """One for each file and `--set`, so that no run disowns the trials of another."""
+    path = f"{_FOLDER}/{key_of(plan.name)}-{key_of(plan.origin)}.json"
     store.write_json(path, {"time": time.time(), "plan": plan.to_json()})
 
 

@@ -52,6 +52,8 @@ def parse_filters(given: Assignments) -> dict[str, list[Any]]:
 def apply_override(document: dict[str, Any], key: str, value: Any) -> None:
     """Change a sweep whose sections are already flat. A trial setting wins wherever the file has it."""
     section, _, rest = key.partition(".")
+    if section == "preset":
+        raise InputError("--set cannot change the preset. Give the preset's name as the sweep.")
     if section in ("base", "grid") and rest:
         key = rest
     elif section in Sweep.model_fields:

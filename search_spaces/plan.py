@@ -20,6 +20,7 @@ class Trial:
     unavailable: dict[str, str] = field(default_factory=dict)  # metric -> why it cannot be computed
     study: str | None = None  # the study that asked for it, if one did
     number: int | None = None  # within that study
+    search: str | None = None  # the first of the studies that its settings come from
     is_row: bool = False  # a cell of the table, and not only a study's attempt
     state: State = "pending"
     record: Record | None = None
@@ -56,13 +57,18 @@ class Trial:
         }
 
     @property
+    def due(self) -> dict[str, str]:
+        """Its evaluations. An attempt that its study did not choose never sees the test split."""
+        return {split: name for split, name in self.evaluations.items() if split == "val" or self.is_row}
+
+    @property
     def needs_work(self) -> bool:
         if self.state != "finished":
             return self.state != "pruned"
         scores = self.record.scores if self.record else {}
         return any(
             name not in scores or any(signature not in scores[name] for signature in self.signatures.values())
-            for name in self.evaluations.values()
+            for name in self.due.values()
         )
 
 
@@ -125,6 +131,7 @@ class Plan:
     studies: list[Study] = field(default_factory=list)
     collapsed: int = 0  # combinations that are the same cell as another
     problems: list[str] = field(default_factory=list)  # each would stop a run
+    origin: str = ""  # tells it from other sweeps of the same name
     prepared: list[str] = field(default_factory=list)  # in a manifest: the stored data that its trials read
 
     @property
@@ -155,6 +162,12 @@ class Plan:
             study.read(store)
         for trial in trials.values():
             trial.record = read_record(store, trial.key)
+            stored_names = {
+                name.partition("-")[0]: name for name in (trial.record.scores if trial.record else ())
+            }
+            trial.evaluations = (
+                stored_names | trial.evaluations
+            )  # an earlier run may have scored the test split
             trial.state = state_of(trial, studies.get(trial.study or ""), claimed)
         rows = [trials[row] if isinstance(row, str) else Trial(**row) for row in stored["rows"]]
         return replace(cls(**stored), trials=list(trials.values()), rows=rows, studies=list(studies.values()))

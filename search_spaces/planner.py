@@ -1,6 +1,7 @@
 """Works out a sweep's trials, their keys and their states. It changes nothing."""
 
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import Any
 
 from search_spaces.expansion import Cell, expand
@@ -17,6 +18,8 @@ from trainable.recipes import resolve
 from trainable.records import Record, read_record
 from trainable.store import Store
 
+_PREPARED = ("planning", "tags", "vocab", "segmenter", "words.min_count")
+
 
 class Planner:
     def __init__(
@@ -27,13 +30,15 @@ class Planner:
         filters: Mapping[str, Sequence[Any]] | None = None,
         test: bool = False,
         command: str = "",
+        origin: str = "",
     ) -> None:
         self.sweep, self.sources, self.store, self.command = sweep, sources, store, command
+        self.origin = origin
         self.splits = ("val", "test") if test else ("val",)
         self.availability = Availability(sources, store, sweep.metrics)
         self._all_cells = expand(sweep)
-        self._filters = filters or {}
-        if searched := self._filters.keys() & sweep.search.keys():
+        self.filters = filters or {}
+        if searched := self.filters.keys() & sweep.search.keys():
             raise InputError(f"--only: {searched.pop()} is searched. Use --set to fix its value.")
         self.cells = [cell for cell in self._all_cells if not filters or cell.matches(filters)]
         if not self.cells:
@@ -46,6 +51,8 @@ class Planner:
         self.records: dict[str, Record | None] = {}
         self._stored = set(self.store.names("trials"))
         self._studies: dict[str, Study] = {}
+        # By study: trials at the ends of its ranges, by which data that cannot serve them is refused early.
+        self.extremes: dict[str, list[Trial]] = {}
         self._trials: dict[frozenset[Any], Trial] = {}
         self._fixed: dict[int, Trial] = {}
         self._problems: dict[str, None] = {}
@@ -64,6 +71,7 @@ class Planner:
             preset=sweep.preset,
             data=sweep.data.model_dump(mode="json", exclude_defaults=True),
             command=self.command,
+            origin=self.origin,
             collapsed=sum(len(cell.combinations) - 1 for cell in cells),
         )
         trials: dict[str, Trial] = {}
@@ -91,24 +99,26 @@ class Planner:
 
     def _row(self, cell: Cell, trials: dict[str, Trial], studies: dict[str, Study]) -> Trial:
         """Also enters what the row needs: for each stage that has searched settings, a study."""
-        searched = [name for name in self.sweep.search if cell.settings.uses(name)]
+        searched = cell.searched
         if not searched:
             if id(cell) not in self._fixed:
                 self._fixed[id(cell)] = self._trial(cell.settings)
             return trials.setdefault(self._fixed[id(cell)].key, self._fixed[id(cell)])
         chosen: dict[str, Any] = {}
+        root = None
         for stage in STAGES:
             space = {name: self.sweep.search[name] for name in searched if STAGE_OF[name] == stage}
             if not space:
                 continue
             anchor = cell.assigned | chosen | {"seed": cell.first_seed}
-            if stage == "train" and "self_critical" in anchor:
+            if stage == "train":
                 anchor["self_critical"] = "none"
             study = self._study(stage, anchor, space)
+            root = root or study.key
             if study.key not in studies:
                 studies[study.key] = study
                 for trial in self._attempts(study, anchor, space):
-                    trials.setdefault(trial.key, trial)
+                    trials.setdefault(trial.key, trial).search = root
             best = study.best if study.is_done else None
             if best is None:
                 undecided = dict.fromkeys(name for name in searched if name not in chosen)
@@ -121,10 +131,11 @@ class Planner:
                 return row
             chosen |= best.values
         row = self._trial(resolve(cell.assigned | chosen))
+        row.search = root
         return trials.setdefault(row.key, row)
 
     def _study(self, stage: Stage, anchor: dict[str, Any], space: dict[str, Range]) -> Study:
-        corner = {name: span.choices[0] if span.choices else span.low for name, span in space.items()}
+        corner = {name: span.extremes[0] for name, span in space.items()}
         example = self._trial(resolve(anchor | corner))
         # The budget is not part of the key, so that raising it extends the study.
         ranges = {name: span.model_dump(mode="json", exclude={"trials"}) for name, span in space.items()}
@@ -132,9 +143,17 @@ class Planner:
             "study", example.key if stage == "decode" or not example.models else example.models, ranges
         )
         if key not in self._studies:
-            budget = max(span.trials for span in space.values())
+            budget = int(
+                min(max(span.trials for span in space.values()), prod(span.count for span in space.values()))
+            )
             self._studies[key] = Study(key, stage, example.settings | dict.fromkeys(space), ranges, budget)
             self._studies[key].read(self.store)
+            self.extremes[key] = [
+                self._trial(resolve(anchor | corner | {name: value}))
+                for name, span in space.items()
+                if name in _PREPARED
+                for value in span.extremes
+            ]
         return self._studies[key]
 
     def _attempts(self, study: Study, anchor: dict[str, Any], space: dict[str, Range]) -> list[Trial]:

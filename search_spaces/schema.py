@@ -37,6 +37,16 @@ class Range(Section):
             raise ValueError(f"first has {outside[0]!r}, which is outside the range")
         return self
 
+    @property
+    def extremes(self) -> tuple[Any, ...]:
+        return self.choices or (self.low, self.high)
+
+    @property
+    def count(self) -> float:
+        """Of its distinct values."""
+        is_whole = isinstance(self.low, int) and isinstance(self.high, int)
+        return len(self.choices) or (self.extremes[1] - self.extremes[0] + 1 if is_whole else math.inf)
+
     def holds(self, value: Any) -> bool:
         return value in self.choices if self.choices else bool(self.low <= value <= self.high)
 

@@ -280,10 +280,13 @@ def _work(
     address: str | None,
     foreground: bool,
 ) -> None:
+    received: list[int] = []
+
     def interrupt(number: int, _: object) -> None:
         for stopping in (signal.SIGINT, signal.SIGTERM):  # a second signal must not break the clean-up
             signal.signal(stopping, lambda *_: None)
-        raise _Stopped(number)
+        received.append(number)
+        raise KeyboardInterrupt
 
     for stopping in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stopping, interrupt)
@@ -295,10 +298,12 @@ def _work(
         outcome = run_sweep(
             Request(sweep, workspace, overrides or (), only or (), test, Display()), address, foreground
         )
-    except _Stopped as stopped:
+    except BaseException:
+        if not received:  # Ray may turn the interruption into an error of its own
+            raise
         command = shlex.join(["capsweep", *map(without_password, sys.argv[1:])])
         print(f"\nStopped. To resume: {command}", file=sys.stderr)
-        raise typer.Exit(128 + stopped.args[0]) from None
+        raise typer.Exit(128 + received[0]) from None
     _print_table(outcome.table)
     if outcome.report:
         print(f"Report: {outcome.report}")
@@ -309,10 +314,6 @@ def _work(
             file=sys.stderr,
         )
         raise typer.Exit(1)
-
-
-class _Stopped(KeyboardInterrupt):
-    """By the signal whose number it holds."""
 
 
 def _console() -> "Console":

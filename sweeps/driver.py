@@ -54,14 +54,26 @@ def run_sweep(request: Request, address: str | None = None, foreground: bool = F
                 "that are in no split."
             )
         jobs = Jobs(planner, available_cores(), is_distributed=address is not None)
-        jobs.prepare([trial for trial in plan.trials if trial.needs_work])
+        # A failed attempt is prepared when it is retried, where it cannot stop the others.
+        due = [
+            trial
+            for trial in plan.trials
+            if trial.needs_work and not (trial.study and trial.state == "failed")
+        ]
+        jobs.prepare(
+            due + [t for study in plan.studies if not study.is_done for t in planner.extremes[study.key]]
+        )
         mirror = Mirror(store, planner.sweep.tracking_uri, progress)
         try:
             execute = _run_here if foreground else partial(_run_on_ray, planner, address, lease, progress)
-            plan = _work(planner, jobs, mirror, execute, progress)
+            plan = _work(planner, jobs, mirror, lease, execute, progress)
             table, report = Table.of(plan, store, planner.splits[-1]), None
             if not foreground:
-                report = write_report(table, request.report_folder(plan))
+                whole = table
+                if planner.filters:  # the stored report is of the sweep, not of the part that just ran
+                    planner.forget()
+                    whole = Table.of(planner.plan(whole=True), store, planner.splits[-1])
+                report = write_report(whole, request.report_folder(plan))
                 mirror.summarize(plan, report.parent)
             mirror.close()
         except BaseException:
@@ -71,7 +83,12 @@ def run_sweep(request: Request, address: str | None = None, foreground: bool = F
 
 
 def _work(
-    planner: Planner, jobs: Jobs, mirror: Mirror, execute: Callable[[Scheduler], None], progress: Progress
+    planner: Planner,
+    jobs: Jobs,
+    mirror: Mirror,
+    lease: str,
+    execute: Callable[[Scheduler], None],
+    progress: Progress,
 ) -> Plan:
     def observe(plan: Plan, changed: Sequence[Trial], epochs: dict[str, float]) -> None:
         if changed:
@@ -79,7 +96,7 @@ def _work(
         if isinstance(progress, Watcher):
             progress.show(plan, changed, epochs)
 
-    scheduler = Scheduler(planner, jobs, observe)
+    scheduler = Scheduler(planner, jobs, observe, lease)
     try:
         if not scheduler.is_done:
             execute(scheduler)

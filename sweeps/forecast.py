@@ -10,8 +10,8 @@ from trainable.estimates import CorpusShape, Estimate, estimate
 from trainable.preparation.sources import Sources
 from trainable.recipes import resolve
 
-# Measured through the training loop: FLOP/s of one core with bf16, and of an H100; and a step's least time.
-_RATES = {"core": 200e9, "gpu": 60e12}
+# Round figures from the benchmarks: FLOP/s of one core with bf16 and of an H100, and a step's overhead.
+_RATES = {"core": 250e9, "gpu": 70e12}
 _STEP_SECONDS = {"core": 0.005, "gpu": 0.002}
 _SAMPLE = 2000
 _SHAPING = (

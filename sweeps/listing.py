@@ -51,7 +51,9 @@ def plan_lines(plan: Plan, forecast: Forecast) -> Iterator[str]:
     )
     yield ""
     states = ", ".join(f"{count:,} {name}" for name, count in Counter(map(state, plan.trials)).items())
-    studies = f" and {len(plan.studies):,} studies" if plan.studies else ""
+    studies = (
+        f", {len(plan.studies):,} {'study' if len(plan.studies) == 1 else 'studies'}" if plan.studies else ""
+    )
     yield f"{plan.name}: {len(plan.rows):,} cells{studies}, {len(plan.trials):,} trials: {states}."
     if plan.collapsed:
         yield f"{plan.collapsed:,} combinations collapsed: they differ only in settings that they do not use."

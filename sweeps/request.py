@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from search_spaces.loading import is_sweep, load_sweep
+from search_spaces.loading import PRESETS, is_sweep, load_sweep, sweep_file
 from search_spaces.manifests import read_manifests
 from search_spaces.overrides import Assignments, as_texts, parse_filters
 from search_spaces.plan import Plan
 from search_spaces.planner import Planner
 from trainable.credentials import without_credentials
+from trainable.errors import InputError
+from trainable.keys import key_of
 from trainable.preparation.sources import Sources
 from trainable.progress import SILENT, Progress
 from trainable.store import Store
@@ -36,20 +38,33 @@ class Request:
         options = [part for text in as_texts(self.overrides) for part in ("--set", without_credentials(text))]
         command = shlex.join(["capsweep", "run", str(self.sweep), *options])
         sources = Sources(sweep.data, self.progress)
-        return Planner(sweep, sources, self.store, parse_filters(self.only), self.test, command)
+        texts = as_texts(self.overrides)
+        file = sweep_file(self.sweep).resolve()
+        # The same relative path names other data in another folder.
+        data = sweep.data.model_dump(mode="json") if any(text.startswith("data") for text in texts) else None
+        origin = key_of(file.name if file.parent == PRESETS.resolve() else str(file), texts, data)
+        return Planner(sweep, sources, self.store, parse_filters(self.only), self.test, command, origin)
 
     def report_folder(self, plan: Plan) -> Path:
         name = re.sub(r"[^\w-]+", "-", plan.name).strip("-")[:60] or "sweep"
-        return self.store.local_root / "reports" / (f"{name}-test" if self.test else name)
+        variant = f"-{plan.origin[:6]}" if " --set " in plan.command else ""
+        return self.store.local_root / "reports" / f"{name}{variant}{'-test' * self.test}"
 
     def results(self) -> Plan:
         """The sweep as its file and data now define it or, without those, as it was last run."""
         if not is_sweep(self.sweep) and (stored := read_manifests(self.store, str(self.sweep))):
             return stored[-1]
-        plan = self.planner.plan()
-        if plan.problems and (stored := read_manifests(self.store, plan.name)):
-            self.progress.note(f"Showing the sweep as it was last run, because: {plan.problems[0]}")
-            return next((earlier for earlier in stored if earlier.command == plan.command), stored[-1])
+        plan, data = self.planner.plan(), self.planner.sweep.data
+        paths = (*data.captions, data.features or data.images, data.boxes, data.parser, *data.annotations)
+        if plan.problems and (not plan.data or any(path and not path.exists() for path in paths)):
+            for earlier in reversed(read_manifests(self.store, plan.name)):
+                if not plan.data or earlier.origin == plan.origin or earlier.command == plan.command:
+                    self.progress.note(
+                        f"Without its data at hand, this is the last run of: {earlier.command}"
+                    )
+                    return earlier
+        if plan.problems and plan.data:
+            raise InputError("\n".join(plan.problems))
         return plan
 
 

@@ -22,13 +22,15 @@ Observer = Callable[[Plan, Sequence[Trial], dict[str, float]], None]
 
 
 class Scheduler:
-    def __init__(self, planner: Planner, jobs: Jobs, observe: Observer) -> None:
+    def __init__(self, planner: Planner, jobs: Jobs, observe: Observer, lease: str) -> None:
+        self._lease = lease
         self._planner, self._jobs, self._observe, self._store = planner, jobs, observe, planner.store
         self.waiting: dict[str, Trial] = {}
         self.launched: dict[str, Trial] = {}
         self.out_of_memory: Counter[str] = Counter()  # each time, a trial's share of the GPU doubles
         self._epochs: dict[str, float] = {}
         self._ended: set[str] = set()  # in this run, so that nothing is tried for ever
+        self._asked: dict[str, dict[str, str]] = {}  # the evaluations of each launch
         self._losses: Counter[tuple[str, tuple[str, ...]]] = Counter()
         self.plan = planner.plan()
         for study in self.plan.studies:  # a new run retries failures
@@ -48,8 +50,10 @@ class Scheduler:
         """The next trial that can start now. Two that share a model never run together."""
         busy = {trial.models[0] for trial in self.launched.values()}
         while trial := next((trial for trial in self.waiting.values() if trial.models[0] not in busy), None):
+            if not self._store.exists(self._lease):
+                raise InputError("Another driver has taken over these trials, while this one seemed dead.")
             del self.waiting[trial.key]
-            self.launched[trial.key] = trial
+            self.launched[trial.key], self._asked[trial.key] = trial, trial.due
             self._planner.claimed.add(trial.models[0])
             try:
                 return trial, self._jobs.launch(trial)
@@ -151,7 +155,7 @@ class Scheduler:
             trial = self._by_key[study.trial_keys[number]]
             attempt = studies.judge(study, number, trial)
             if attempt.state == "pending":
-                if trial.key not in self._ended:
+                if trial.models and trial.key not in self._ended:
                     return False
                 attempt.state = "failed"
             study.attempts[number] = attempt
@@ -159,6 +163,10 @@ class Scheduler:
         return True
 
     def _replan(self) -> None:
+        own = {study.key for study in self.plan.studies}
+        for study in self._planner.plan(whole=True).studies if self._planner.filters else ():
+            if study.key not in own:
+                study.read(self._store)  # another driver may be advancing it
         whole = self._planner.plan(whole=True)
         whole.prepared = self._jobs.prepared_paths(whole.trials)
         write_manifest(self._store, whole)
@@ -166,7 +174,13 @@ class Scheduler:
         self._by_key = {trial.key: trial for trial in self.plan.trials}
         # Studies go first, because each is a chain of trials.
         chains = [study.trial_keys[_current(study)] for study in self.plan.studies if not study.is_done]
-        others = [trial.key for trial in self.plan.trials if trial.is_row or trial.state == "finished"]
+        others = [trial.key for trial in self.plan.trials if trial.is_row]
+        others += [  # a new metric or beam applies to finished attempts too
+            key
+            for study in self.plan.studies
+            for key, attempt in zip(study.trial_keys, study.attempts, strict=False)
+            if attempt.state == "finished"
+        ]
         self._wanted = {*chains, *others}
         self.waiting = {
             key: trial
@@ -174,7 +188,8 @@ class Scheduler:
             if (trial := self._by_key[key]).models
             and (trial.needs_work or (trial.state == "pruned" and key in chains))
             and key not in self.launched
-            and key not in self._ended
+            # An attempt that has become its study's choice comes back for the test split.
+            and (key not in self._ended or (trial.state == "finished" and trial.due != self._asked[key]))
         }
 
 

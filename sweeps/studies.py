@@ -12,21 +12,47 @@ from typing import Any
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
+from pydantic import ValidationError
 
 from search_spaces.plan import Attempt, Study, Trial
+from trainable.config import SCORE_KEYS
+from trainable.errors import InputError
 from trainable.keys import seed_of
+from trainable.recipes import restore
 
 _RANDOM_STARTS = 4  # where the sweep names no first values
 _UNPRUNED_EPOCHS = 3
+_GUIDED_DRAWS, _MOST_DRAWS = 10, 300  # in search of a valid value that has not been tried
 _STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 
 
 def ask(study: Study) -> Attempt:
     number = len(study.attempts)
     first = {name: span["first"][number] for name, span in study.space.items() if number < len(span["first"])}
+    tried = [attempt.values for attempt in study.attempts]
     with _replayed(study, number) as replayed:
-        replayed.enqueue_trial(first)
-        return Attempt(replayed.ask(_distributions(study)).params)
+        for draw in range(_MOST_DRAWS):
+            if draw < _GUIDED_DRAWS:
+                replayed.enqueue_trial(first)
+            elif draw == _GUIDED_DRAWS:
+                replayed.sampler = optuna.samplers.RandomSampler(seed_of(study.key, number))
+            drawn = replayed.ask(_distributions(study))
+            if drawn.params not in tried and _is_valid(study, drawn.params):
+                return Attempt(drawn.params)
+            replayed.tell(drawn, state=TrialState.FAIL)
+    if not tried:
+        raise InputError(
+            f"search: no value of {', '.join(study.space)} that was drawn suits the other settings."
+        )
+    return Attempt(tried[0])  # nothing new is left, and a repeat costs nothing
+
+
+def _is_valid(study: Study, values: dict[str, Any]) -> bool:
+    try:
+        restore(study.settings | values)
+    except ValidationError:  # such as a width that the heads do not divide
+        return False
+    return True
 
 
 def judge(study: Study, number: int, trial: Trial) -> Attempt:
@@ -35,7 +61,8 @@ def judge(study: Study, number: int, trial: Trial) -> Attempt:
     if record is None:
         return Attempt(values)
     if study.stage == "decode":
-        score = trial.scores().get("Bleu_4" if trial.settings["train.metric"] == "bleu" else "CIDEr")
+        metric = trial.settings.get("self_critical.metric", trial.settings["train.metric"])
+        score = trial.scores().get(SCORE_KEYS[metric])
         return Attempt(values) if score is None else Attempt(values, "finished", [score])
     history = record.history.get(study.stage, [])
     curve = [epoch["score"] for epoch in history]

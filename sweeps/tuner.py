@@ -38,6 +38,15 @@ class _Link:
         self._limit, self._home, self._progress = limit, home, progress
         self._orders: dict[str, tuple[Trial, Order]] = {}
         self._last_sign = time.monotonic()
+        self.error: Exception | None = None
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Tune would blame a trial for the driver's own error, such as a full disk, and go on."""
+        try:
+            yield
+        except Exception as error:
+            self.error = self.error or error
 
     def __reduce__(self) -> tuple[Any, ...]:
         return object, ()  # Tune pickles its configuration for a restore that never happens
@@ -83,7 +92,10 @@ class _Searcher(Searcher):
         self._link = link
 
     def suggest(self, trial_id: str) -> Any:
-        return self._link.suggest(trial_id)
+        with self._link.guarded():
+            if not self._link.error:
+                return self._link.suggest(trial_id)
+        return Searcher.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """The stopper has seen the last result, and the callback any error."""
@@ -97,10 +109,12 @@ class _Stopper(tune.Stopper):
         self._link = link
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return self._link.should_stop(trial_id, result)
+        with self._link.guarded():
+            return self._link.should_stop(trial_id, result)
+        return True
 
     def stop_all(self) -> bool:
-        return False
+        return self._link.error is not None
 
 
 class _Callback(tune.Callback):
@@ -108,7 +122,8 @@ class _Callback(tune.Callback):
         self._link = link
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self._link.lose(trial.trial_id, trial.get_error())
+        with self._link.guarded():
+            self._link.lose(trial.trial_id, trial.get_error())
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
         self._link.watch(any(trial.status == "RUNNING" for trial in reversed(trials)))
@@ -151,6 +166,8 @@ def tune_trials(
                 verbose=0,
             ),
         ).fit()
+    if link.error:
+        raise link.error
     if not scheduler.is_done:
         raise RuntimeError("Ray Tune stopped before the sweep was done.")
 

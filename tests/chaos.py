@@ -1,4 +1,4 @@
-"""Kills a sweep's driver, workers and nodes at random moments, and compares the outcome with an unbroken run's.
+"""Kills a sweep's driver, workers and nodes at random moments, and compares with an unbroken run.
 
 python -m tests.chaos --kills 50
 """

@@ -151,7 +151,7 @@ class TwoNodes:
         found = []
         for process in (process for node in self.nodes for process in self.processes(node)):
             with suppress(psutil.Error):
-                found += [process] * ("CaptionerTrainable" in " ".join(process.cmdline()))
+                found += [process] * any("libtorch" in part.path for part in process.memory_maps())
         return found
 
     def close(self):

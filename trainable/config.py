@@ -71,6 +71,8 @@ M2 = When("model is m2", lambda s: s.model == "m2")
 GROUPED = When("model is not butr", lambda s: s.model != "butr")
 WARMED_UP = When("train.schedule is warmup", lambda s: s.train_schedule == "warmup")
 SELF_CRITICAL = When("self_critical is not none", lambda s: s.self_critical != "none")
+GATES = ("model", "planning", "vocab", "train.schedule", "self_critical")  # all that these conditions read
+SCORE_KEYS = {"bleu": "Bleu_4", "cider": "CIDEr"}  # of the metrics that can select an epoch
 
 
 def _setting(name: str, default: Any, meaning: str) -> Any:

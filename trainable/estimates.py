@@ -47,8 +47,8 @@ def estimate(settings: Settings, corpus: CorpusShape) -> Estimate:
 
     sharing = settings.train_captions_per_image if settings.uses("train.captions_per_image") else 1
     per_caption = tokens * per_token + regions * per_region / sharing
-    # Measured on an H100: the context, the optimiser's copies, and then the larger of a training batch's
-    # activations and a decoding batch's logits and caches.
+    # A generous sum: the context, the optimiser's copies, a training batch's activations, and a decoding
+    # batch's logits and caches.
     depth = settings.net_layers if settings.uses("net.layers") else 2
     training = settings.train_batch_size * 3 * tokens * (14 * vocabulary + 120 * depth * settings.net_width)
     decoding = 16_000 * (10 * vocabulary + 12 * depth * settings.net_width * tokens)

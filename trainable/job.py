@@ -20,4 +20,5 @@ class Job:
     model_folders: dict[str, str]  # `parser` or `ccg` -> its copy in the store, for nodes without the user's
     extractor: dict[str, Any] | None
     checkpoint_seconds: float
+    search: str | None
     token: str = ""  # from `ownership.take_ownership`

@@ -40,6 +40,8 @@ def claim(store: Store, claims: Iterable[str], progress: Progress = SILENT) -> I
     def beat() -> None:
         while not stop.wait(HEARTBEAT_SECONDS):
             with suppress(OSError):
+                if not store.exists(path):
+                    return  # a rival took it for stale
                 store.write_json(path, lease | {"time": time.time()})
 
     store.write_json(path, lease | {"time": time.time()})

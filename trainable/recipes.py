@@ -140,4 +140,5 @@ def reason(error: ValidationError) -> str:
 @cache
 def _adapter(name: str) -> TypeAdapter[Any]:
     field = Settings.model_fields[DEFINITIONS[name][0]]
-    return TypeAdapter(Annotated[(field.annotation, *field.metadata)] if field.metadata else field.annotation)
+    kind: Any = Annotated[(field.annotation, *field.metadata)] if field.metadata else field.annotation
+    return TypeAdapter(kind)

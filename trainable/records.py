@@ -31,6 +31,7 @@ class Record:
     environment: dict[str, str] = field(default_factory=dict)  # device, precision, versions, commit
     decode_seconds: float = 0.0
     models: list[str] = field(default_factory=list)  # the keys of its training stages
+    searches: list[str] = field(default_factory=list)  # the studies that it came from, which keep it
     inputs: dict[str, Any] = field(default_factory=dict)  # `prepared.Inputs`
     extractor: dict[str, Any] | None = None  # the backbone's name and grid side, for new photographs
     started: float = 0.0
@@ -61,7 +62,10 @@ def best_epoch(history: list[Epoch]) -> Epoch:
 
 
 def read_record(store: Store, key: str) -> Record | None:
-    stored = store.read_json(record_path(key))
+    try:
+        stored = store.read_json(record_path(key))
+    except ValueError:
+        return None  # a damaged record is written again from the trial's model and captions
     return None if stored is None else Record(**stored)
 
 

@@ -52,6 +52,8 @@ class Store:
         except (OSError, ValueError) as error:
             raise InputError(f"Workspace {location} cannot be read: {error}") from error
         self.is_workspace = marker is not None
+        if marker is not None and not (isinstance(marker, dict) and isinstance(marker.get("format"), int)):
+            raise InputError(f"Workspace {location} holds another program's {_FORMAT_FILE}. Choose another.")
         if marker is not None and marker["format"] > FORMAT_VERSION:
             raise InputError(
                 f"Workspace {location} has store format {marker['format']}, and this capsweep reads "

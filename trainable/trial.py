@@ -1,5 +1,6 @@
 """One trial from start to scores: train, self-critical, decode, score. Stored stages are skipped."""
 
+import re
 import time
 import traceback
 from collections.abc import Generator, Iterator
@@ -57,7 +58,9 @@ def run_trial(job: Job) -> Generator[Update, None, None]:
 
 
 def _cause(error: Exception) -> str:
-    if type(error).__name__ == "OutOfMemoryError":
+    if type(error).__name__ == "OutOfMemoryError" or re.search(
+        "CUDA error: out of memory|_ALLOC_FAILED", str(error)
+    ):
         return f"{OUT_OF_GPU_MEMORY}: {str(error).partition('. GPU ')[0]}"
     return str(error) if isinstance(error, DivergedError) else f"{type(error).__name__}: {error}"
 
@@ -68,6 +71,7 @@ class _Trial:
         self.store = OwnedStore(job.workspace, job.keys.models[0], job.token)
         self.record = read_record(self.store, job.keys.trial) or Record(job.keys.trial, job.settings)
         self.record.models, self.record.extractor = list(job.keys.models), job.extractor
+        self.record.searches = sorted({*self.record.searches, *filter(None, [job.search])})
         self.record.started = self.record.started or time.time()
         inputs, earlier = asdict(job.inputs), self.record.inputs
         for by_split in ("splits", "sequences"):  # a run without the test split keeps an earlier one's

@@ -151,6 +151,26 @@ def test_a_bad_override_is_named(load, override, message):
         load(CLEAN, override)
 
 
+def test_a_search_that_decides_which_settings_count_removes_no_arm(load):
+    cells = expand(load("grid: {segmenter: [unigram, bpe]}\nsearch: {vocab: [word, 50]}"))
+    assert [(cell.settings.segmenter, cell.searched) for cell in cells] == [
+        ("unigram", ["vocab"]),
+        ("bpe", ["vocab"]),
+    ]
+    assert [cell.searched for cell in expand(load("search: {self_critical: [greedy, beam]}"))] == [
+        [],
+        ["self_critical"],
+    ]
+
+
+def test_a_fixed_value_replaces_the_axis_of_the_preset(load):
+    cells = expand(load("preset: syncap-table2\nbase: {heldout: 1, pooling: mean, gradnorm.alpha: 2}"))
+    assert [(cell.settings.planning, cell.searched) for cell in cells] == [
+        ("standard", []),
+        ("interleave", []),
+    ]
+
+
 def test_a_file_can_start_from_a_preset(load):
     sweep = load("preset: subicap-table1\ndata: {captions: a.json}\nbase: {size: small}\n")
     assert (sweep.name, sweep.base["model"], sweep.base["size"]) == ("my sweep", "ort", "small")

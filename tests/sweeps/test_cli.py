@@ -62,6 +62,8 @@ def spoil_features(change):
         (None, "--set data.splits.train=ids.txt --set data.splits.val=ids.txt", "overlap in 1, 2"),
         (None, "--set planning=interleave", "There is no Stanza model in"),
         (None, "--set planning=interleave --set tags=ccg", "CCG tags have no source"),
+        (None, "--set planning=interleave --set search.tags=[idle,ccg]", "CCG tags have no source"),
+        (None, "--set search.vocab.low=40 --set search.vocab.high=400", "vocab: 400: the training captions"),
         (None, "--set heldout=mine", "Define it under data.pairs"),
         (None, "--set model=m2 --set net.heads=5", "net.heads (5) must divide net.width (48)"),
         (None, "--only model=m2", "--only matches no cell"),
@@ -100,10 +102,42 @@ def test_train_status_report_and_caption_share_one_store(call, tmp_path):
     assert "neither a file nor an image" in call(f"caption {finished['key']} 999", status=2).err
 
     table = call(f"report {sweep} --format csv").out
+    assert "is none of heldout_1" in call(f"report {sweep} --set heldout=typo --format csv", status=2).err
     (tmp_path / "captions.json").unlink()
     assert call(f"report {sweep} --format csv").out == table
     call("report sweep --output out/table.csv")
     assert (tmp_path / "out/table.csv").read_bytes().decode() == table
+
+
+def test_clean_spares_a_namesake_sweep_and_what_a_reopened_study_may_return_to(call, tmp_path, monkeypatch):
+    study = "search: {train.lr: {low: 0.001, high: 0.01, trials: 1}}\ngrid: {seed: [0, 1]}\n"
+    (tmp_path / "sweep.yaml").write_text(SWEEP + study)
+    call("train sweep.yaml --only seed=1 --workspace w")
+    (tmp_path / "sweep.yaml").write_text(SWEEP + study.replace("trials: 1", "trials: 2"))
+    with monkeypatch.context() as patch:
+        patch.setattr("sweeps.driver._run_here", lambda scheduler: None)
+        call("train sweep.yaml --only seed=1 --workspace w")
+    write_demo(tmp_path / "other", 25)
+    (tmp_path / "other/sweep.yaml").write_text(SWEEP)
+    monkeypatch.chdir("other")
+    call("train sweep.yaml --workspace ../w")
+    assert call("clean --workspace ../w").out == "Nothing to clean.\n"
+    assert len([*tmp_path.glob("w/models/*/weights.npz")]) == 3
+
+
+def test_a_study_follows_a_new_beam_and_only_its_choice_sees_the_test_split(call, tmp_path):
+    (tmp_path / "sweep.yaml").write_text(SWEEP + "search: {train.lr: [0.001, 0.01]}\n")
+    call("train sweep.yaml --test")
+    assert len([*tmp_path.glob("*/trials/*/test-*")]) == 1
+    call("train sweep.yaml")
+    assert "not scored" not in call("report sweep --test --format markdown").out
+    call("train sweep.yaml --set decode.beam=2")
+    trials = json.loads(call("status sweep.yaml --set decode.beam=2 --json").out)
+    assert [trial["state"] for trial in trials] == ["finished"] * 2
+
+    (tmp_path / f"capsweep-workspace/trials/{trials[0]['key']}/record.json").write_text("")
+    call("train sweep.yaml --set decode.beam=2")
+    assert json.loads(call("status sweep.yaml --set decode.beam=2 --json").out) == trials
 
 
 def test_a_failed_trial_gives_status_1_and_its_cause(call):

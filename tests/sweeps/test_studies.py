@@ -7,7 +7,13 @@ ALPHA = {"gradnorm.alpha": Range(low=0.5, high=4.0, first=(1.5, 2.0, 2.5, 4.0))}
 
 
 def study_of(space, key="study"):
-    return Study(key, "train", {}, {name: span.model_dump(mode="json") for name, span in space.items()}, 20)
+    return Study(
+        key,
+        "train",
+        {"model": "m2"},
+        {name: span.model_dump(mode="json") for name, span in space.items()},
+        20,
+    )
 
 
 def explore(study, objective, count):
@@ -55,6 +61,15 @@ def test_floats_logarithms_integers_and_choices_are_searched_together():
     assert {values["net.layers"] for values in tried} == {1, 2, 3}
     assert {values["pooling"] for values in tried} == {"last", "mean"}
     assert sum(values["train.lr"] < 1e-3 for values in tried) >= 3
+
+
+def test_no_value_is_tried_twice_and_none_that_the_cell_cannot_use():
+    beams = explore(
+        study_of({"decode.beam": Range(choices=(1, 2, 3, 4, 5, 6))}), lambda v: -v["decode.beam"], 6
+    )
+    assert sorted(values["decode.beam"] for values in beams) == [1, 2, 3, 4, 5, 6]
+    widths = explore(study_of({"net.width": Range(low=16, high=64)}), lambda values: 0.0, 6)
+    assert all(values["net.width"] % 8 == 0 for values in widths)
 
 
 def test_the_objective_is_the_best_score_and_pruning_waits_for_the_first_values():

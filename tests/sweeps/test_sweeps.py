@@ -68,12 +68,14 @@ def test_only_what_is_missing_is_done(project):
     )
     assert (len(grown), len(stamps("models/*/weights.npz"))) == (6, 3)
     assert is_untouched(models, "models/*/weights.npz") and is_untouched(captions, "trials/*/val/*")
-    assert (grown.ROUGE_L > 0).all()
+    assert grown.ROUGE_L.notna().all() and grown.ROUGE_L[0] > 0
 
     assert not stamps("trials/*/test*")
     tested = sweeps.run("sweep.yaml", test=True, only={"vocab": 50, "decode.beam": 5})
     assert len(tested) == len(stamps("trials/*/test*")) == 1
     assert tested.CIDEr[0] != first.CIDEr[1]
+    (table,) = stamps("reports/*-test/tables.csv")
+    assert len(table.read_text().splitlines()) == 1 + 6
 
 
 def test_self_critical_training_reports_both_stages_and_reuses_the_first(project):

@@ -21,7 +21,7 @@ def test_a_write_that_fails_leaves_the_old_content_and_no_litter(tmp_path):
         file.write_text("half")
         raise OSError("full")
     assert store.read_json("a/b.json") == 1
-    assert os.listdir(tmp_path / "a") == ["b.json"]
+    assert [file.name for file in (tmp_path / "a").iterdir()] == ["b.json"]
 
 
 def test_reading_creates_nothing(tmp_path):
@@ -83,8 +83,8 @@ def test_a_second_driver_is_refused_only_on_the_same_trials(tmp_path):
 
 
 def test_the_lease_of_a_killed_process_clears_itself(tmp_path):
-    code = "import os, sys\nfrom trainable.leases import *\nwith claim(Store(sys.argv[1]), ['a']): os.kill(os.getpid(), 9)"
-    subprocess.run([sys.executable, "-c", code, tmp_path], check=False)
+    code = f"from trainable.leases import *\nwith claim(Store('{tmp_path}'), ['a']): os.kill(os.getpid(), 9)"
+    subprocess.run([sys.executable, "-c", code], check=False)
     store = Store(tmp_path)
     assert len(store.names("drivers")) == 1
     assert leases.claimed(store) == set()

@@ -26,7 +26,8 @@ class Packing:
     def pack(self, grid: Tensor) -> Tensor:
         """[images, slots, ...] -> [rows, ...]"""
         flat = grid.flatten(0, 1)
-        return flat if self.cells is None else _Pack.apply(flat, self)  # type: ignore[no-any-return]
+        rows: Tensor = flat if self.cells is None else _Pack.apply(flat, self)
+        return rows
 
     def spread(self, rows: Tensor) -> Tensor:
         """[rows, ...] -> [images, slots, ...], zero in the other cells."""

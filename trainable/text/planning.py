@@ -143,4 +143,4 @@ class Layout:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Layout":
-        return cls(**stored | {"vocabulary": Vocabulary.from_json(stored["vocabulary"])})
+        return replace(cls(**stored), vocabulary=Vocabulary.from_json(stored["vocabulary"]))

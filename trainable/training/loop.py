@@ -110,7 +110,8 @@ class Training:
     def _means(self) -> dict[str, float]:
         """The only place where the host waits for the device."""
         means = (self._sums / self.position.batch).tolist()
-        if not all(map(math.isfinite, means)):
+        # The weights show what the latest step did, which no loss has seen yet.
+        if not all(map(math.isfinite, [*means, float(torch.linalg.vector_norm(self._optimizer.weights))])):
             raise DivergedError(
                 f"The loss stopped being finite in epoch {self.position.epoch + 1}. Lower the learning rate."
             )

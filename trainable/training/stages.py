@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import torch
 
-from trainable.config import Settings, Stage
+from trainable.config import SCORE_KEYS, Settings, Stage
 from trainable.decoding.captioning import Describer
 from trainable.device import choose_device, choose_dtype, seed_generators
 from trainable.keys import seed_of
@@ -26,8 +26,6 @@ from trainable.training.objective import Objective
 from trainable.training.optimizer import FlatAdam
 from trainable.training.region_loader import RegionLoader, open_feature_store
 from trainable.training.self_critical import SelfCritical
-
-_SCORE_KEYS = {"bleu": "Bleu_4", "cider": "CIDEr"}
 
 
 @dataclass(frozen=True)
@@ -97,7 +95,7 @@ class Cell:
             warmup_steps=s.train_warmup_steps,
             max_epochs=s.used[f"{stage}.max_epochs"],
             patience=s.train_patience,
-            selects_by=_SCORE_KEYS[s.used[f"{stage}.metric"]],
+            selects_by=SCORE_KEYS[s.used[f"{stage}.metric"]],
             checkpoint_seconds=checkpoint_seconds,
         )
         training = Training(
