@@ -73,7 +73,13 @@ def test_only_what_is_missing_is_done(project):
     assert not stamps("trials/*/test*")
     tested = sweeps.run("sweep.yaml", test=True, only={"vocab": 50, "decode.beam": 5})
     assert len(tested) == len(stamps("trials/*/test*")) == 1
-    assert tested.CIDEr[0] != first.CIDEr[1]
+    val, test = (
+        json.loads(next(iter(stamps(f"trials/{tested.key[0]}/{split}*/captions.json"))).read_text())[
+            "image_ids"
+        ]
+        for split in ("val", "test")
+    )
+    assert test and set(val).isdisjoint(test)
     (table,) = stamps("reports/*-test/tables.csv")
     assert len(table.read_text().splitlines()) == 1 + 6
 

@@ -1,8 +1,6 @@
 """A pretrained convolutional network or vision transformer, as a map from pixels to a grid of features."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +12,10 @@ from torch import nn
 from torch.nn import functional
 from transformers import AutoModel
 from transformers.image_processing_base import ImageProcessingMixin
-from transformers.utils import logging
 
 from trainable.device import choose_device, choose_dtype
 from trainable.errors import InputError
+from trainable.quiet_transformers import quiet_transformers
 
 _CPU_BATCH, _GPU_BATCH = 8, 64
 _DEFAULT_SIDE = 224
@@ -70,7 +68,7 @@ class GridEncoder:
 
 def _load(name: str) -> tuple[Any, dict[str, Any]]:
     try:
-        with _quiet():
+        with quiet_transformers():
             # Given a hub model without safetensors, transformers would ask a public service to convert it.
             folder = name if Path(name).is_dir() else snapshot_download(name, allow_patterns=_MODEL_FILES)
             preprocessing, _ = ImageProcessingMixin.get_image_processor_dict(folder)
@@ -120,17 +118,3 @@ def _input_side(preprocessing: dict[str, Any]) -> int:
         if isinstance(size, dict)
         else int(size)
     )
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Hold back transformers' progress bar and its report that the classifier's weights went unused."""
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if had_bars:
-            logging.enable_progress_bar()

@@ -5,8 +5,7 @@ idf-weighted mean of the cosines above a threshold, times their plain mean witho
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -22,6 +21,7 @@ from trainable.device import choose_device, choose_dtype
 from trainable.errors import InputError
 from trainable.metrics.bertscore import LAYER, THRESHOLD
 from trainable.metrics.metric import Floats, ratio
+from trainable.quiet_transformers import quiet_transformers
 
 _PIECES_A_BATCH = 2048
 
@@ -93,7 +93,7 @@ class _Encoder:
     def __init__(self, folder: Path) -> None:
         self._device = choose_device()
         try:
-            with _quiet(), torch.random.fork_rng(devices=[]):
+            with quiet_transformers(), torch.random.fork_rng(devices=[]):
                 self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
                 config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
                 config.num_hidden_layers = min(config.num_hidden_layers, LAYER)
@@ -130,18 +130,3 @@ class _Encoder:
                 for ids, own in zip(batch, vectors, strict=True):
                     embedded[ids] = _Embedded(np.array(ids[1:-1], np.int64), own)
         return [embedded[tuple(ids)] for ids in encoded]
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """transformers would draw a progress bar and list the upper layers that are left unloaded."""
-    logging = transformers.logging
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if had_bars:
-            logging.enable_progress_bar()
