@@ -1,4 +1,4 @@
-"""Every benchmark that needs no data of yours. Each runs in its own process.
+"""The benchmarks of training, decoding, preparation and overheads, each in its own process.
 
 python -m benchmarks [--json]
 """

@@ -8,10 +8,9 @@ from typing import Any
 
 from search_spaces.labels import SELF_EXPLAINING
 from search_spaces.plan import Plan, Trial
-from trainable.config import DEFINITIONS
+from trainable.config import DEFINITIONS, REPLICATE_AXES
 from trainable.records import Record
 
-REPLICATE_AXES = ("heldout", "seed")
 Replicate = tuple[str | None, int]  # held-out split, seed
 
 

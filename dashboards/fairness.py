@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dashboards.arms import REPLICATE_AXES, Arm, text_of, values_of
+from dashboards.arms import Arm, text_of, values_of
 from search_spaces.plan import Trial
+from trainable.config import REPLICATE_AXES
 from trainable.corpus.image_ids import some_of
 from trainable.recipes import resolve
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from dashboards.arms import REPLICATE_AXES, levels, text_of
+from dashboards.arms import levels, text_of
 from dashboards.caption_browser import browse
 from dashboards.cells import NOT_USED, Cell, Sheet
 from dashboards.finding import finding
@@ -17,6 +17,8 @@ from dashboards.pictures import data_uri
 from dashboards.sheets import SPLIT_NAMES, all_sheets
 from dashboards.table import Table
 from dashboards.uncertainty import RESAMPLES
+from trainable.config import REPLICATE_AXES
+from trainable.credentials import without_credentials
 
 if TYPE_CHECKING:
     from dashboards.figures.gallery import Plate
@@ -84,7 +86,7 @@ def _facts(table: Table) -> dict[str, list[str]]:
     facts = {
         "Preset": [plan.preset] if plan.preset else [],
         "Data": [f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in plan.data.items()],
-        "Workspace": [table.store.location],
+        "Workspace": [without_credentials(table.store.location)],
         "Searched": [f"{name}: {json.dumps(space)}" for name, space in spaces.items()],
         "Metric signatures": sorted(signatures),
         "Environment": [f"{name}: {', '.join(found)}" for name, found in versions.items()],

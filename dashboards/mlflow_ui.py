@@ -52,7 +52,8 @@ def serve(
     if not tracker.is_server:
         _check_port(port)
     with suppress(KeyboardInterrupt), _interrupted_by_signals():
-        page = page_of(_catch_up(store, tracking_uri, plans, chosen[-1]))
+        # One sweep's own server is not to be sent the others.
+        page = page_of(_catch_up(store, tracking_uri, chosen if tracking_uri else plans, chosen[-1]))
         if tracker.is_server:
             announce(f"{tracker.description.rstrip('/')}/{page}")
         else:

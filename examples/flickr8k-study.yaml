@@ -1,4 +1,4 @@
-# Do syntactic planning and subwords add up? About two hours on two cores.
+# Do syntactic planning and subwords add up? Two to three hours on two cores.
 # Put Flickr8k in a folder called flickr8k beside this file.
 data:
   captions: flickr8k/Flickr8k.token.txt

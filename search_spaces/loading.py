@@ -11,14 +11,13 @@ from pydantic import BaseModel, ValidationError
 from search_spaces.overrides import Assignments, apply_override, parse_assignments
 from search_spaces.schema import PAPER_VALUES, Range, Resources, Sweep
 from search_spaces.yaml_file import MAX_BYTES, Place, read_yaml
-from trainable.config import DEFINITIONS
+from trainable.config import DEFINITIONS, REPLICATE_AXES
 from trainable.errors import InputError
 from trainable.metrics.registry import METRICS
 from trainable.preparation.data_config import DataConfig, Demo, Splits, as_list
 from trainable.recipes import checked, reason, suggestion
 
 PRESETS = Path(__file__).parent / "presets"
-_REPLICATES = ("seed", "heldout")
 _SECTIONS: dict[str, type[BaseModel]] = {
     "data": DataConfig,
     "demo": Demo,
@@ -202,8 +201,10 @@ class _Reader:
 def _checked_range(name: str, space: Any) -> dict[str, Any]:
     if name not in DEFINITIONS:
         checked(name, None)
-    if name in _REPLICATES:
+    if name in REPLICATE_AXES:
         raise InputError(f"{name} makes replicates, and choosing the best would flatter. Put it under grid.")
+    if name.endswith(".metric"):
+        raise InputError(f"{name} is the search's own objective. Put it under grid.")
     if name in ("model", "size"):
         raise InputError(
             f"{name} chooses the other settings' defaults, so it cannot be searched. Put it under grid."
@@ -218,7 +219,9 @@ def _canonical_range(name: str, space: dict[str, Any]) -> dict[str, Any]:
     for key in space.keys() & {"low", "high"}:
         space[key] = checked(name, space[key])
     for key in space.keys() & {"choices", "first"}:
-        space[key] = list(dict.fromkeys(checked(name, value) for value in as_list(space[key])))
+        space[key] = [checked(name, value) for value in as_list(space[key])]
+    if "choices" in space:  # `first` keeps its repeats, since it pairs up with other settings' by position
+        space["choices"] = list(dict.fromkeys(space["choices"]))
     if name == "self_critical" and "none" in space.get("choices", ()):
         raise InputError("self_critical: leave none out of the choices. The first stage is reported anyway.")
     if None in space.get("choices", ()):

@@ -81,6 +81,11 @@ def _set_nested(document: dict[str, Any], key: str, value: Any) -> None:
             if rest not in DEFINITIONS and setting in DEFINITIONS
             else [section, rest]
         )
+    if key == "data" and isinstance(value, dict):
+        value = {
+            name: _from_here(item, name in _PATHS_OR_NAMES) if _is_path(f"data.{name}") else item
+            for name, item in value.items()
+        }
     if section == "data" and rest:
         if document.get("data") == "demo":
             document["data"] = {"demo": {}}

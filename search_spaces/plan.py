@@ -179,7 +179,9 @@ def state_of(trial: Trial, study: Study | None, claimed: set[str]) -> State:
         if study.attempts[trial.number].state == "pruned":
             return "pruned"
     state = trial.record.state if trial.record else "pending"
-    if state == "pruned" or (state == "running" and claimed.isdisjoint([*trial.models, trial.study])):
+    if state == "pruned" or (
+        state == "running" and claimed.isdisjoint([*trial.models, trial.study, trial.search])
+    ):
         return "pending"
     return state
 

@@ -8,7 +8,7 @@ from search_spaces.expansion import Cell, expand
 from search_spaces.plan import Plan, Study, Trial, state_of
 from search_spaces.schema import Range, Sweep
 from trainable.availability import Availability
-from trainable.config import STAGE_OF, STAGES, Settings, Stage
+from trainable.config import GATES, STAGE_OF, STAGES, Settings, Stage
 from trainable.errors import InputError
 from trainable.identity import data_identity, evaluation_name, stage_keys
 from trainable.keys import key_of
@@ -18,7 +18,7 @@ from trainable.recipes import resolve
 from trainable.records import Record, read_record
 from trainable.store import Store
 
-_PREPARED = ("planning", "tags", "vocab", "segmenter", "words.min_count")
+_PREPARED = ("tags", "segmenter", "words.min_count")  # with the gates, those that the data could refuse
 
 
 class Planner:
@@ -139,21 +139,28 @@ class Planner:
         example = self._trial(resolve(anchor | corner))
         # The budget is not part of the key, so that raising it extends the study.
         ranges = {name: span.model_dump(mode="json", exclude={"trials"}) for name, span in space.items()}
-        key = key_of(
-            "study", example.key if stage == "decode" or not example.models else example.models, ranges
-        )
+        extremes = [example] + [
+            self._trial(resolve(anchor | corner | {name: value}))
+            for name, span in space.items()
+            if name in (*GATES, *_PREPARED)
+            for value in span.extremes
+        ]
+        # Under another value of a gate, settings that the example drops would count.
+        identities = [
+            trial.key if stage == "decode" or not trial.models else trial.models
+            for trial in (extremes if space.keys() & set(GATES) else [example])
+        ]
+        key = key_of("study", *identities, ranges)
         if key not in self._studies:
-            budget = int(
-                min(max(span.trials for span in space.values()), prod(span.count for span in space.values()))
+            most, possible = (
+                max(span.trials for span in space.values()),
+                prod(span.count for span in space.values()),
             )
-            self._studies[key] = Study(key, stage, example.settings | dict.fromkeys(space), ranges, budget)
+            self._studies[key] = Study(
+                key, stage, example.settings | dict.fromkeys(space), ranges, int(min(most, possible))
+            )
             self._studies[key].read(self.store)
-            self.extremes[key] = [
-                self._trial(resolve(anchor | corner | {name: value}))
-                for name, span in space.items()
-                if name in _PREPARED
-                for value in span.extremes
-            ]
+            self.extremes[key] = extremes
         return self._studies[key]
 
     def _attempts(self, study: Study, anchor: dict[str, Any], space: dict[str, Range]) -> list[Trial]:

@@ -84,7 +84,8 @@ def _lines() -> Iterator[str]:
             default = _text(field.default) if is_shown and name != "grid" else ""
             yield f"| `{prefix}{name}` | {default} | {field.description} |"
     yield "\n## Trial settings\n"
-    yield "Each can go under `base`, `grid`, `baseline` or `search`. A cell that does not use one drops it.\n"
+    yield "Each can go under `base`, `grid` or `baseline`, and most under `search`."
+    yield "A cell that does not use one drops it.\n"
     yield "| Setting | Values | Used when | Meaning |\n|---|---|---|---|"
     for name, kind in _setting_schemas().items():
         when = DEFINITIONS[name][1]

@@ -13,6 +13,7 @@ from search_spaces.plan import Plan, Trial
 from search_spaces.planner import Planner
 from sweeps.forecast import Forecaster, available_cores
 from sweeps.jobs import Jobs
+from sweeps.ray_session import is_cluster, ray_session
 from sweeps.request import Request
 from sweeps.scheduler import Scheduler
 from sweeps.watcher import Watcher
@@ -22,6 +23,7 @@ from trainable.progress import Progress
 from trainable.trial import Update, run_trial
 
 _CLOSING_SECONDS = 3.0
+_MOST_ANNOTATORS = 8  # each holds a copy of the parser, on the GPU if there is one
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,8 @@ def run_sweep(request: Request, address: str | None = None, foreground: bool = F
                 f"Skipping {corpus.skipped_captions:,} captions of {corpus.skipped_images:,} images "
                 "that are in no split."
             )
-        jobs = Jobs(planner, available_cores(), is_distributed=address is not None)
+        annotators = min(available_cores(), planner.sweep.resources.max_concurrent or _MOST_ANNOTATORS)
+        jobs = Jobs(planner, annotators, is_distributed=not foreground and is_cluster(address))
         # A failed attempt is prepared when it is retried, where it cannot stop the others.
         due = [
             trial
@@ -121,13 +124,11 @@ def _run_here(scheduler: Scheduler) -> None:
 def _run_on_ray(
     planner: Planner, address: str | None, lease: str, progress: Progress, scheduler: Scheduler
 ) -> None:
-    from sweeps.ray_session import ray_session
-
     with ray_session(address) as scratch:
         from sweeps.placement import check_nodes, place
         from sweeps.tuner import tune_trials
 
-        is_private, wanted = address is None, planner.sweep.resources
+        is_private, wanted = not is_cluster(address), planner.sweep.resources
         if not is_private:
             check_nodes(planner.store, lease, progress)
         placement = place(wanted, len(_trainings(planner)), is_private, progress)

@@ -41,7 +41,7 @@ def ray_session(address: str | None) -> Iterator[Path]:
         short = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_FOLDER else "/tmp"
         scratch = Path(tempfile.mkdtemp(prefix="cs", dir=short))
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        is_started = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        is_started = _is_started()
         is_private = address is None and not is_started
         stack.enter_context(environment(_QUIET | (private_variables() if is_private else {})))
         import ray
@@ -51,6 +51,15 @@ def ray_session(address: str | None) -> Iterator[Path]:
             with _signal_handlers_kept():
                 _start_private(scratch) if address is None else _join(address)
         yield scratch
+
+
+def is_cluster(address: str | None) -> bool:
+    """Whether trials may run on other machines."""
+    return address is not None or (_is_started() and len(sys.modules["ray"].nodes()) > 1)
+
+
+def _is_started() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
 @contextmanager

@@ -63,8 +63,10 @@ class Request:
                         f"Without its data at hand, this is the last run of: {earlier.command}"
                     )
                     return earlier
-        if plan.problems and plan.data:
+        if plan.problems and plan.data and not any(trial.models for trial in plan.trials):
             raise InputError("\n".join(plan.problems))
+        for problem in plan.problems:
+            self.progress.note(f"Some cells cannot be looked up: {problem}")
         return plan
 
 

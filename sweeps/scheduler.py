@@ -12,6 +12,7 @@ from search_spaces.planner import Planner
 from sweeps.jobs import Jobs
 from trainable.errors import InputError
 from trainable.job import Job
+from trainable.keys import key_of
 from trainable.ownership import take_ownership
 from trainable.records import Record, State, done_path, read_record
 from trainable.trial import OUT_OF_GPU_MEMORY, Update
@@ -169,6 +170,8 @@ class Scheduler:
                 study.read(self._store)  # another driver may be advancing it
         whole = self._planner.plan(whole=True)
         whole.prepared = self._jobs.prepared_paths(whole.trials)
+        if whole.problems:  # cells whose data is away must not lose the keys under which they are stored
+            whole.origin = key_of(whole.origin, "incomplete")
         write_manifest(self._store, whole)
         self.plan = self._planner.plan()
         self._by_key = {trial.key: trial for trial in self.plan.trials}

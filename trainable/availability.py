@@ -12,6 +12,7 @@ from trainable.preparation.sources import Sources
 from trainable.store import Store
 
 DEMO_PARSER = f"prepared/parsers/demo-{DEMO_REVISION}"
+_RECALL_DEPTH = 5
 _PARSING_METRICS = ("recall", "tag_accuracy")
 
 
@@ -46,7 +47,15 @@ class Availability:
         """Metric -> signature, and metric -> why it cannot be computed."""
         if _kind(settings) not in self._known:
             self._known[_kind(settings)] = self._examine(settings)
-        return self._known[_kind(settings)]
+        signatures, unavailable = self._known[_kind(settings)]
+        if "recall" in signatures and min(settings.decode_beam, settings.decode_n_best) < _RECALL_DEPTH:
+            reason = (
+                f"Recall@{_RECALL_DEPTH} needs decode.beam and decode.n_best of at least {_RECALL_DEPTH}."
+            )
+            return {name: text for name, text in signatures.items() if name != "recall"}, unavailable | {
+                "recall": reason
+            }
+        return signatures, unavailable
 
     def _examine(self, settings: Settings) -> tuple[dict[str, str], dict[str, str]]:
         signatures, unavailable = {}, {}

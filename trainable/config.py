@@ -14,6 +14,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 Stage = Literal["train", "self_critical", "decode"]
 STAGES: tuple[Stage, ...] = ("train", "self_critical", "decode")
+REPLICATE_AXES = ("heldout", "seed")
 _SPELLINGS = {"interleaved": "interleave", "weighted": "weight", "words": "word", "ciderd": "cider"}
 
 

@@ -80,8 +80,10 @@ class _Trial:
 
     @property
     def _cell(self) -> "Cell":
-        from trainable.training.stages import Cell  # re-scoring needs no torch
+        from trainable.device import tune_process  # re-scoring needs no torch
+        from trainable.training.stages import Cell
 
+        tune_process()
         return Cell(self.store, restore(self._job.settings), self._job.inputs)
 
     def train(self) -> Iterator[Update]:
@@ -115,10 +117,9 @@ class _Trial:
         self.record.decode_seconds += time.monotonic() - started
 
     def _train_stage(self, stage: Stage, key: str, parent: str | None) -> Iterator[Update]:
-        from trainable.device import describe, tune_process
+        from trainable.device import describe
         from trainable.training.checkpoints import Checkpoints
 
-        tune_process()
         cell, record = self._cell, self.record
         training = cell.training(stage, parent, Checkpoints(self.store, key), self._job.checkpoint_seconds)
         history = record.history[stage] = training.position.history

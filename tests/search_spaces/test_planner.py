@@ -93,3 +93,15 @@ def test_a_study_lists_its_budget_and_later_seeds_wait_for_its_choice(tmp_path):
     ]
     assert butr == [(3, 1.5), (3, 2.0), (3, 2.5), (3, 4.0), (3, None), (3, None), (4, None)]
     assert (len(plan.studies), len(plan.rows), len(plan.trials)) == (1, 4, 9)
+
+
+def test_cells_that_differ_under_one_of_a_searchs_choices_have_their_own_studies(tmp_path):
+    overrides = ["grid={tags: [pos, dep]}", "search.planning=[standard, interleave]"]
+    assert len(Request("demo", tmp_path, overrides).planner.plan().studies) == 2
+
+
+def test_recall_at_5_is_never_computed_from_a_narrower_beam(tmp_path, real_data):
+    overrides = ["grid={decode.beam: [2, 5]}", "heldout=1", f"data.parser={real_data}/stanza-ewt-small"]
+    narrow, wide = Request("demo", tmp_path, overrides).planner.plan().trials
+    assert "at least 5" in narrow.unavailable["recall"] and "recall" not in narrow.signatures
+    assert "recall" in wide.signatures

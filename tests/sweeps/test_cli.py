@@ -1,6 +1,7 @@
 """What the commands print, and their exit statuses. None of these starts Ray."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -64,6 +65,7 @@ def spoil_features(change):
         (None, "--set planning=interleave --set tags=ccg", "CCG tags have no source"),
         (None, "--set planning=interleave --set search.tags=[idle,ccg]", "CCG tags have no source"),
         (None, "--set search.vocab.low=40 --set search.vocab.high=400", "vocab: 400: the training captions"),
+        (None, "--set vocab=5000 --set search.train.lr=[0.1,0.2]", "vocab: 5000: the training captions"),
         (None, "--set heldout=mine", "Define it under data.pairs"),
         (None, "--set model=m2 --set net.heads=5", "net.heads (5) must divide net.width (48)"),
         (None, "--only model=m2", "--only matches no cell"),
@@ -138,6 +140,94 @@ def test_a_study_follows_a_new_beam_and_only_its_choice_sees_the_test_split(call
     (tmp_path / f"capsweep-workspace/trials/{trials[0]['key']}/record.json").write_text("")
     call("train sweep.yaml --set decode.beam=2")
     assert json.loads(call("status sweep.yaml --set decode.beam=2 --json").out) == trials
+
+
+def test_a_partial_run_while_some_data_is_away_disowns_nothing(call, tmp_path):
+    grid = "grid: {planning: [standard, interleave]}\n"
+    (tmp_path / "sweep.yaml").write_text(
+        SWEEP.replace(".h5}", ".h5, annotations: annotations.conllu}") + grid
+    )
+    call("train sweep.yaml --only planning=interleave")
+    (tmp_path / "sweep.yaml").write_text(SWEEP + grid)
+    call("train sweep.yaml --only planning=standard")
+    assert call("clean").out == "Nothing to clean.\n"
+    assert [trial["state"] for trial in json.loads(call("status sweep.yaml --json").out)] == [
+        "finished",
+        "pending",
+    ]
+
+
+def stored_split(tmp_path, key, split):
+    workspace = tmp_path / "capsweep-workspace"
+    record = json.loads((workspace / f"trials/{key}/record.json").read_text())
+    return json.loads((workspace / record["inputs"]["splits"][split]).read_text())
+
+
+def test_a_users_own_pair_with_its_synonyms_is_held_out(call, tmp_path):
+    write_demo(tmp_path, 200)
+    data = ".h5, annotations: annotations.conllu, pairs: {pets: black pet}, synonyms: {pet: [cat, dog]}}"
+    (tmp_path / "sweep.yaml").write_text(SWEEP.replace(".h5}", data))
+    assert "no caption of theirs has a held-out pair" in call("train sweep.yaml --set heldout=pets").err
+    (trial,) = json.loads(call("status --json").out)
+    train, val = (
+        [
+            bool(re.search("black (cat|dog)", " ".join(texts)))
+            for texts in stored_split(tmp_path, trial["key"], split)["captions"]
+        ]
+        for split in ("train", "val")
+    )
+    assert not any(train) and any(val) and len(train) + len(val) == 140
+
+
+def test_published_split_files_are_taken_as_they_are(call, tmp_path):
+    published = {"train_images": list(range(20)), "val_images": ["21", "25"], "test_images": [29]}
+    (tmp_path / "splits.json").write_text(json.dumps(published))
+    options = "--set heldout=2 --set data.heldout_splits.2=splits.json"
+    call(f"train sweep.yaml {options} --test")
+    (trial,) = json.loads(call("status --json").out)
+    assert [stored_split(tmp_path, trial["key"], split)["ids"] for split in ("val", "test")] == [
+        ["21", "25"],
+        ["29"],
+    ]
+    (tmp_path / "splits.json").write_text(json.dumps(published | {"val_images": [3]}))
+    assert "the splits overlap in 3" in call(f"train sweep.yaml {options}", status=2).err
+
+
+def test_photographs_train_and_a_copy_of_one_is_captioned_as_the_original(call, tmp_path):
+    from PIL import Image
+    from transformers import ResNetConfig, ResNetModel
+
+    ResNetModel(ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])).save_pretrained(
+        "backbone"
+    )
+    preprocessing = {"size": {"shortest_edge": 32}, "image_mean": [0.5] * 3, "image_std": [0.01] * 3}
+    (tmp_path / "backbone/preprocessor_config.json").write_text(json.dumps(preprocessing))
+    (tmp_path / "my photos").mkdir()
+    colours = ["red", "blue"] * 10
+    for index, colour in enumerate(colours):
+        Image.new("RGB", (40, 30), colour).save(f"my photos/{index}.png")
+    (tmp_path / "c.csv").write_text(
+        "".join(f"{n}.png,a {colour} square\n" for n, colour in enumerate(colours))
+    )
+    (tmp_path / "sweep.yaml").write_text(
+        "data: {captions: c.csv, images: my photos, backbone: backbone}\nmetrics: bleu\n"
+        "base: {size: tiny, model: ort, planning: interleave, tags: idle}\n"
+    )
+    call("train sweep.yaml --set train.max_epochs=1 --set train.batch_size=1 --set train.warmup_steps=5")
+    (trial,) = json.loads(call("status --json").out)
+    Image.new("RGB", (80, 20), "blue").save("new.png")
+    new, known = (
+        call(f"caption {trial['key']} {image} --best 3").out.splitlines()[1:] for image in ("new.png", "1")
+    )
+    assert new == known and new[1].split()[0] == "IDLE"
+
+
+def test_a_terminal_gets_a_live_display_of_epochs_and_time_left(call, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("sweeps.display.Live.update", lambda live, panel: live.console.print(panel))
+    shown = call("train sweep.yaml --set train.max_epochs=3").err
+    assert all(text in shown for text in ("best BLEU-4", "2.0/3", "0/1 done, about", "1/1 done"))
 
 
 def test_a_failed_trial_gives_status_1_and_its_cause(call):

@@ -59,11 +59,6 @@ def assign_splits(images: Sequence[CaptionedImage], lists: Mapping[str, Sequence
     return Corpus(splits, len(skipped), sum(len(image.captions) for image in skipped))
 
 
-def read_id_list(path: Path) -> list[str]:
-    """The ids in a text file, a JSON list or a COCO captions file, in order, each once."""
-    return _distinct_ids(_listed_names(path))
-
-
 def read_published_splits(path: Path) -> dict[str, list[str]]:
     """The train, val and test ids in a dataset_splits file of Bugliarello and Elliott (2021)."""
     content = parse_json(path, read_text(path))

@@ -14,6 +14,8 @@ from pydantic import (
     model_validator,
 )
 
+from trainable.corpus.backbone import DEFAULT_BACKBONE, MAX_GRID_SIDE
+from trainable.metrics.inputs import MetricOptions
 from trainable.recipes import checked
 
 
@@ -61,8 +63,10 @@ class DataConfig(Section):
     features: Located | None = Field(None, description="Bottom-up TSV, HDF5, or a folder of .npy or .npz.")
     boxes: Located | None = Field(None, description="Boxes that are kept apart from the features.")
     images: Located | None = Field(None, description="A folder of photographs.")
-    backbone: HubModel = Field("microsoft/resnet-50", description="Extracts features from photographs.")
-    grid_side: int | None = Field(None, ge=1, le=32, description="Pool the backbone's grid to this side.")
+    backbone: HubModel = Field(DEFAULT_BACKBONE, description="Extracts features from photographs.")
+    grid_side: int | None = Field(
+        None, ge=1, le=MAX_GRID_SIDE, description="Pool the backbone's grid to this side."
+    )
     parser: Located | None = Field(None, description="A Stanza folder. Default: its released English models.")
     ccg: Literal["depccg"] | Located | None = Field(
         None, union_mode="left_to_right", description="A folder from `capsweep fit-tagger`, or depccg."
@@ -71,7 +75,7 @@ class DataConfig(Section):
     pairs: dict[str, Names] = Field({}, description="Your own held-out sets: name -> concept pairs.")
     synonyms: dict[str, Names] = Field({}, description="Word -> the lemmas that also count as it.")
     heldout_splits: dict[str, Located] = Field({}, description="Held-out set -> its published split file.")
-    bertscore_model: HubModel = Field("google-bert/bert-base-uncased", description="BERTScore's encoder.")
+    bertscore_model: HubModel = Field(MetricOptions.bertscore_model, description="BERTScore's encoder.")
 
     @model_validator(mode="before")
     @classmethod

@@ -89,25 +89,28 @@ class Preparer:
         chosen = hold_out(pairs, training, self._parsed(heldout, split) if split == "test" else {})[split]
         if not chosen:
             raise InputError(f"{heldout}: no validation or test image has one of its pairs to test on.")
-        fact = ""
+        kept, fact = set(chosen), ""
+        images = [image for image in images if image.id in kept]
         if split == "train":
-            if found := leaks(pairs, {image: training[image] for image in chosen}):
+            # From the captions that are about to be stored, and not from the parses that chose them.
+            if found := leaks(pairs, self._parse(images)):
                 raise RuntimeError(f"A held-out pair reached training: {found[0]}")
             fact = "; no caption of theirs has a held-out pair"
         elif split == "val":
             counts = images_per_pair(pairs, {image: training[image] for image in chosen})
             fact = f" ({', '.join(f'{name} {count:,}' for name, count in counts.items())})"
         self._progress.note(f"{heldout}: {len(chosen):,} {split} images{fact}.")
-        kept = set(chosen)
-        return [image for image in images if image.id in kept]
+        return images
 
     def _parsed(self, heldout: str, split: str) -> Pool:
         if split not in self._parsed_pools:  # every derived set has the same pools
-            images = self._sources.pool(heldout, split).images
-            words = [tokenize(caption) for image in images for caption in image.captions]
-            parses = iter(self._sources.syntax.parses(words, self._store, self._progress, self._workers))
-            self._parsed_pools[split] = {image.id: [next(parses) for _ in image.captions] for image in images}
+            self._parsed_pools[split] = self._parse(self._sources.pool(heldout, split).images)
         return self._parsed_pools[split]
+
+    def _parse(self, images: list[CaptionedImage]) -> Pool:
+        words = [tokenize(caption) for image in images for caption in image.captions]
+        parses = iter(self._sources.syntax.parses(words, self._store, self._progress, self._workers))
+        return {image.id: [next(parses) for _ in image.captions] for image in images}
 
     def _words(self, path: str) -> tuple[Words, list[int]]:
         """A split's captions, and the image of each."""

@@ -76,7 +76,7 @@ class _Worker:
             self._log.seek(0)
             raise ChildProcessError(
                 f"An annotation worker ended with status {status}. Finished batches are kept, so run the "
-                "command again, with fewer workers if memory ran out.\n"
+                "command again, with a lower resources.max_concurrent if memory ran out.\n"
                 f"{self._log.read()[-2000:].decode(errors='replace')}"
             )
         reply: dict[str, list[str]] = json.loads(line)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from trainable.corpus.captions import CaptionedImage, read_captions
-from trainable.corpus.splits import assign_splits, read_id_list, read_published_splits
+from trainable.corpus.splits import assign_splits, read_published_splits
 from trainable.errors import InputError
 
 
@@ -39,7 +39,8 @@ def lists(tmp_path):
     ],
 )
 def test_every_form_of_list_gives_the_same_ids(lists, text):
-    assert read_id_list(lists(val=text)["val"][0]) == ["42", "dog"]
+    images = [CaptionedImage(name, None, ("a",), None, None) for name in ("42", "7", "dog")]
+    assert [image.id for image in assign_splits(images, lists(val=text)).splits["val"]] == ["42", "dog"]
 
 
 def test_images_in_no_list_are_counted_and_skipped(lists):
