@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from dashboards.arms import COSTS, REPLICATE_AXES, Arm, group_arms, holds, label_of
+from dashboards.arms import COSTS, Arm, group_arms, holds, label_of
 from dashboards.bootstrap import Bootstrap, Evidence
 from dashboards.contrasts import Contrast, interactions, main_effects, match_baselines
 from dashboards.fairness import confounds, enter_scores
 from dashboards.published import published_scores
 from search_spaces.plan import Plan
+from trainable.config import REPLICATE_AXES
 from trainable.corpus.image_ids import some_of
 from trainable.metrics.registry import HEADLINES, headline_of
 from trainable.store import Store
