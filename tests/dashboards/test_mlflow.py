@@ -104,7 +104,7 @@ def make_trial(store, state="finished", curve=(0.1, 0.3, 0.2), start=START, **se
 
 def make_plan(store, trials, name="sweep", command="capsweep run", **fields):
     axes = ["model", "planning", "tags", "seed"]
-    plan = Plan(name, axes, [], {}, ["bleu"], None, {}, command, trials, trials)
+    plan = Plan(name, axes, [], {}, ["bleu"], None, {}, command, trials, trials, origin=command)
     plan = replace(plan, **fields)
     write_manifest(store, plan)
     return plan
