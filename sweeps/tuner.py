@@ -75,11 +75,16 @@ class _Link:
             cause = str(error).strip().splitlines()[-1:] if error else []
             self._scheduler.lose(self._orders.pop(trial_id)[0], "".join(cause))
 
-    def watch(self, is_running: bool) -> None:
+    def watch(self, is_running: bool, raylet_log: Path) -> None:
         if is_running:
             self._last_sign = time.monotonic()
         elif time.monotonic() - self._last_sign > PATIENCE_SECONDS:
             self._last_sign = time.monotonic()
+            # Only a private Ray logs here, and it has no other node to wait for.
+            if raylet_log.exists() and "Traceback" in (log := raylet_log.read_text(errors="replace")):
+                last = log.rpartition("Traceback")[2].strip().splitlines()
+                cause = "\n".join(line for line in last if not line.startswith("["))
+                raise ChildProcessError(f"Ray cannot start a worker. Traceback {cause}")
             need = f"{self._placement.cpus} free core(s){' and a GPU' if self._placement.least_share else ''}"
             self._progress.note(
                 f"Waiting for a node with {need}. `ray status` shows what the cluster is doing."
@@ -118,15 +123,16 @@ class _Stopper(tune.Stopper):
 
 
 class _Callback(tune.Callback):
-    def __init__(self, link: _Link) -> None:
-        self._link = link
+    def __init__(self, link: _Link, raylet_log: Path) -> None:
+        self._link, self._raylet_log = link, raylet_log
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         with self._link.guarded():
             self._link.lose(trial.trial_id, trial.get_error())
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
-        self._link.watch(any(trial.status == "RUNNING" for trial in reversed(trials)))
+        with self._link.guarded():
+            self._link.watch(any(trial.status == "RUNNING" for trial in reversed(trials)), self._raylet_log)
 
 
 def tune_trials(
@@ -161,7 +167,7 @@ def tune_trials(
                 name=scratch.name,
                 storage_path=str(scratch),
                 stop=_Stopper(link),
-                callbacks=[_Callback(link)],
+                callbacks=[_Callback(link, scratch / "session_latest/logs/raylet.err")],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 verbose=0,
             ),

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -125,3 +126,11 @@ def test_a_local_run_stays_on_loopback_refuses_a_rival_and_survives_every_way_of
     assert result.stdout.splitlines()[-1].endswith("report.html")
     contacted = set((folder / "network.log").read_text().split())
     assert contacted and contacted <= LOOPBACK | {os.uname().nodename}
+
+
+def test_a_ray_that_cannot_start_workers_is_an_error_and_not_a_wait(folder, tmp_path):
+    code = "from sweeps import cli, placement; placement.PATIENCE_SECONDS = 3; cli.main()"
+    command = [sys.executable, "-c", code, "run", folder / "sweep.yaml"]
+    no_shell = os.environ | {"PATH": str(tmp_path)}  # Ray starts its workers through bash
+    result = subprocess.run(command, cwd=tmp_path, env=no_shell, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 1 and "Ray cannot start a worker" in result.stderr, result.stderr
