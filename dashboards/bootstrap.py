@@ -23,12 +23,12 @@ from dashboards.uncertainty import (
     resample,
 )
 from search_spaces.plan import Trial
-from trainable.digests import remembered
 from trainable.metrics.metric import Floats, Statistics
 from trainable.metrics.registry import METRICS, headline_of
 from trainable.preparation.prepared import read_split
 from trainable.provenance import code_digest
 from trainable.records import statistics_path
+from trainable.snapshots import Snapshot
 from trainable.store import Store
 
 
@@ -85,7 +85,7 @@ class Bootstrap:
         ]
         terms = [[[(place[arm], sign) for arm, sign in term] for term in own.terms] for own in contrasts]
         question = [_method(), self._store.location, sorted(self._paths), key, scored, terms]
-        stored = remembered(question, [], answer)
+        stored = Snapshot([]).remembered(question, answer)
         if any(each and each["estimate"]["p"] is None for each in stored):
             stored = answer()  # the statistics that were missing may be back
         estimates = iter(holm([Estimate(**each["estimate"]) for each in stored if each]))

@@ -11,7 +11,7 @@ from dashboards.report import write_report
 from dashboards.table import Table
 from search_spaces.plan import Plan, Trial
 from search_spaces.planner import Planner
-from sweeps.forecast import Forecaster, available_cores
+from sweeps.forecast import Forecaster
 from sweeps.jobs import Jobs
 from sweeps.ray_session import is_cluster, ray_session
 from sweeps.request import Request
@@ -23,7 +23,6 @@ from trainable.progress import Progress
 from trainable.trial import Update, run_trial
 
 _CLOSING_SECONDS = 3.0
-_MOST_ANNOTATORS = 8  # each holds a copy of the parser, on the GPU if there is one
 
 
 @dataclass(frozen=True)
@@ -50,13 +49,10 @@ def run_sweep(request: Request, address: str | None = None, foreground: bool = F
         plan = planner.plan()
         for metric, reason in plan.unavailable.items():
             progress.note(f"Leaving out {metric}: {reason}")
-        if (corpus := planner.sources.corpus).skipped_images:
-            progress.note(
-                f"Skipping {corpus.skipped_captions:,} captions of {corpus.skipped_images:,} images "
-                "that are in no split."
-            )
-        annotators = min(available_cores(), planner.sweep.resources.max_concurrent or _MOST_ANNOTATORS)
-        jobs = Jobs(planner, annotators, is_distributed=not foreground and is_cluster(address))
+        images, captions = planner.sources.skipped
+        if images:
+            progress.note(f"Skipping {captions:,} captions of {images:,} images that are in no split.")
+        jobs = Jobs(planner, not foreground and is_cluster(address), address)
         # A failed attempt is prepared when it is retried, where it cannot stop the others.
         due = [
             trial

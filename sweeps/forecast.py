@@ -1,6 +1,5 @@
 """How long a plan's remaining trials may take, and how much disk they will need."""
 
-import os
 from dataclasses import dataclass, replace
 from statistics import mean
 
@@ -13,7 +12,6 @@ from trainable.recipes import resolve
 # Round figures from the benchmarks: FLOP/s of one core with bf16 and of an H100, and a step's overhead.
 _RATES = {"core": 250e9, "gpu": 70e12}
 _STEP_SECONDS = {"core": 0.005, "gpu": 0.002}
-_SAMPLE = 2000
 _SHAPING = (
     "model",
     "size",
@@ -68,23 +66,11 @@ class Forecaster:
         return float(epoch * drawing * (trial.settings[f"{stage}.max_epochs"] or 1))
 
 
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _corpus_shape(sources: Sources) -> CorpusShape:
     try:
-        images = sources.corpus.splits["train"]
+        shape = sources.shape
     except InputError:
         return CorpusShape()
-    sample = [text.lower().split() for image in images[:_SAMPLE] for text in image.captions]
-    shape = CorpusShape(
-        images=len(images),
-        captions=sum(len(image.captions) for image in images),
-        words_per_caption=mean(map(len, sample)),
-        distinct_words=len({word for words in sample for word in words})
-        * (2 if len(images) > _SAMPLE else 1),
-    )
     data = sources.config
     if data.demo:
         return replace(shape, regions=6, feature_width=64)

@@ -1,26 +1,30 @@
 """Turns planned trials into jobs, preparing whatever they read."""
 
-import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from search_spaces.plan import Trial
 from search_spaces.planner import Planner
+from sweeps.cluster_crew import ClusterCrew
+from sweeps.shipped_models import ship
 from trainable.availability import DEMO_PARSER
 from trainable.config import Settings
-from trainable.digests import digest_files
 from trainable.errors import InputError
 from trainable.job import Job
 from trainable.ownership import take_ownership
 from trainable.preparation.preparer import Preparer
 from trainable.recipes import restore
 from trainable.syntax import model_files
+from trainable.syntax.crew import Crew
 
 
 class Jobs:
-    def __init__(self, planner: Planner, workers: int, is_distributed: bool) -> None:
+    def __init__(self, planner: Planner, is_distributed: bool, address: str | None = None) -> None:
         self._planner, self._is_distributed = planner, is_distributed
-        self._preparer = Preparer(planner.sources, planner.store, workers)
+        limit = planner.sweep.resources.max_concurrent
+        crew = ClusterCrew(limit, address, planner.store) if is_distributed else Crew(limit)
+        self._preparer = Preparer(planner.sources, planner.store, crew)
 
     def prepare(self, trials: Sequence[Trial]) -> None:
         self._preparer.prepare(
@@ -63,22 +67,6 @@ class Jobs:
             if folder == store.local_root / DEMO_PARSER:
                 stored[source] = DEMO_PARSER
             elif isinstance(folder, Path):
-                try:
-                    files = (model_files.parser_files if source == "parser" else model_files.tagger_files)(
-                        folder
-                    )
-                except InputError:
-                    continue  # the metrics that need it have been announced as missing
-                stored[source] = self._copied(folder, [folder / "resources.json", *files])
-        return stored
-
-    def _copied(self, folder: Path, files: list[Path]) -> str:
-        def copy(target: Path) -> None:
-            for file in files:
-                (target / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, target / file.relative_to(folder))
-
-        stored = f"prepared/parsers/{digest_files(files)}"
-        if not self._planner.store.has_folder(stored):
-            self._planner.store.ensure_folder(stored, copy)
+                with suppress(InputError):  # the metrics that need it have been announced as missing
+                    stored[source] = ship(store, folder, source == "parser")
         return stored

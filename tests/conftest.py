@@ -21,3 +21,18 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CAPSWEEP_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def grammar_model(tmp_path_factory):
+    from trainable.corpus.demo import fit_demo_parser
+
+    folder = tmp_path_factory.mktemp("grammar_model")
+    fit_demo_parser(folder)
+    return folder
+
+
+@pytest.fixture
+def settled(monkeypatch):
+    """Files count as old at once. Wait a tick of the clock before editing one."""
+    monkeypatch.setattr("trainable.snapshots._SETTLING_NS", 0)

@@ -1,52 +1,42 @@
-"""Content digests of users' files, remembered for as long as the files are untouched."""
+"""Content digests of users' files. A file is read again only if it has been touched."""
 
 import hashlib
-import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from trainable.errors import InputError
 from trainable.keys import key_of
 from trainable.progress import SILENT, Progress
-from trainable.store import Store, node_cache
+from trainable.snapshots import recall, remember, stamp
 
-# An edit within one tick of a file system's clock leaves the timestamps as they were.
-_SETTLING_NS = 2_000_000_000
-
-
-def remembered(question: Any, files: Sequence[Path], answer: Callable[[], Any]) -> Any:
-    """The JSON value `answer()`, computed again only if `question` or one of `files` has changed."""
-    try:
-        states = [file.stat() for file in files]
-    except OSError as error:
-        raise InputError(f"{error.filename}: {error.strerror}.") from error
-    # The change time catches edits that restore the size and the modification time.
-    stamps = [(s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in states]
-    is_settled = all(time.time_ns() - state.st_ctime_ns > _SETTLING_NS for state in states)
-    cache, path = Store(node_cache() / "digests"), f"{key_of(question, stamps)}.json"
-    known = cache.read_json(path)
-    if known is None:
-        known = answer()
-        if is_settled:
-            with suppress(OSError):  # a read-only home costs only time
-                cache.write_json(path, known)
-    return known
+_READERS = 8  # more than the cores, because a disk answers many small requests at once
+_FILES_AT_ONCE = 64
 
 
-def digest_files(files: Sequence[Path], progress: Progress = SILENT) -> str:
+def digest_files(files: Sequence[str | Path], progress: Progress = SILENT) -> str:
     """A digest of the contents of `files`, in order. Their names and places do not count."""
+    stamps = {name: stamp(name) for name in map(str, files)}
+    table = key_of("sha256", sorted({name.rpartition("/")[0] for name in stamps}))
+    known: dict[str, list[str]] = recall(table) or {}  # name -> [stamp, digest]
+    unread = [name for name, (text, _) in stamps.items() if known.get(name, [""])[0] != text]
+    if unread:
+        from multiprocessing.pool import ThreadPool  # unlike an executor's, its threads never delay Ctrl-C
 
-    def read() -> str:
-        return key_of([_sha256(file) for file in progress.track(files, "Fingerprinting files", len(files))])
+        try:
+            with ThreadPool(min(_READERS, len(unread))) as threads:
+                digests = threads.imap(_sha256, unread, min(_FILES_AT_ONCE, -(-len(unread) // _READERS)))
+                tracked = progress.track(digests, "Fingerprinting files", len(unread))
+                for name, digest in zip(unread, tracked, strict=True):
+                    text, is_settled = stamps[name]
+                    known[name] = [text if is_settled else "", digest]
+        finally:
+            remember(table, known)
+    return key_of([known[str(file)][1] for file in files])
 
-    return str(remembered("sha256", files, read))
 
-
-def _sha256(file: Path) -> str:
+def _sha256(file: str) -> str:
     try:
-        with file.open("rb") as content:
+        with open(file, "rb", buffering=0) as content:  # noqa: PTH123
             return hashlib.file_digest(content, "sha256").hexdigest()
     except OSError as error:
         raise InputError(f"{file}: {error.strerror}.") from error

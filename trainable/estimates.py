@@ -1,11 +1,15 @@
 """Rough costs of a trial, from its settings alone, for `plan` and for sharing a GPU."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from trainable.config import Settings
+from trainable.corpus.captions import CaptionedImage
 
 _GIB = 2**30
 _TAGS = 50
+_SAMPLE = 2000
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,17 @@ class CorpusShape:
     distinct_words: int = 10_000
     regions: int = 36
     feature_width: int = 2048
+
+
+def shape_of(training: Sequence[CaptionedImage]) -> CorpusShape:
+    sample = [text.lower().split() for image in training[:_SAMPLE] for text in image.captions]
+    return CorpusShape(
+        images=len(training),
+        captions=sum(len(image.captions) for image in training),
+        words_per_caption=fmean(map(len, sample)),
+        distinct_words=len({word for words in sample for word in words})
+        * (2 if len(training) > _SAMPLE else 1),
+    )
 
 
 @dataclass(frozen=True)

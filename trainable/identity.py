@@ -23,7 +23,7 @@ def data_identity(sources: Sources, settings: Settings) -> list[str | None]:
     heldout = settings.heldout
     sources.pairs(heldout)
     identity = [
-        *(sources.pool(heldout, split).key for split in ("train", "val")),
+        *(sources.split_key(heldout, split) for split in ("train", "val")),
         sources.features_identity(heldout, ("train", "val")),
         None if settings.planning == "standard" else sources.tags_identity(settings.tags),
     ]
@@ -43,7 +43,6 @@ def evaluation_name(sources: Sources, heldout: str | None, split: str) -> str:
     """Names a trial's outputs on a split. Its key covers the validation data, but not the test data."""
     if split == "val":
         return split
-    pool = sources.pool(heldout, split)
-    if not pool.images:
+    if not sources.pool_size(heldout, split):
         raise InputError("There is no test split. List its images under data.splits.test.")
-    return f"{split}-{key_of(pool.key, sources.features_identity(heldout, [split]))}"
+    return f"{split}-{key_of(sources.split_key(heldout, split), sources.features_identity(heldout, [split]))}"

@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 
-from trainable import digests, leases
+from trainable import leases
 from trainable.errors import InputError, SupersededError
 from trainable.ownership import OwnedStore, take_ownership
 from trainable.store import Store
@@ -53,19 +53,6 @@ def test_a_revived_worker_can_neither_write_nor_delete(tmp_path):
     with pytest.raises(SupersededError):
         old.delete("result")
     assert store.read_bytes("result") == b"new"
-
-
-def test_an_edit_that_keeps_size_and_modification_time_changes_the_digest(tmp_path, monkeypatch):
-    monkeypatch.setattr(digests, "_SETTLING_NS", 0)
-    file = tmp_path / "captions"
-    file.write_text("a dog")
-    before, state = digests.digest_files([file]), file.stat()
-    time.sleep(0.02)
-    file.write_text("a cat")
-    os.utime(file, ns=(state.st_atime_ns, state.st_mtime_ns))
-    assert digests.digest_files([file]) != before
-    (tmp_path / "copy").write_text("a dog")
-    assert digests.digest_files([tmp_path / "copy"]) == before
 
 
 def test_a_second_driver_is_refused_only_on_the_same_trials(tmp_path):

@@ -1,13 +1,15 @@
 """Arrays stored by image: in one HDF5 file, or in a folder of .npy and .npz files."""
 
+import copy
 import io
 import math
 import os
 import zipfile
-import zlib
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, Literal, Protocol
@@ -26,7 +28,7 @@ Part = Literal["features", "boxes"]
 Arrays = dict[str, NDArray[Any]]
 
 SIDES = ("image_w", "image_h")
-_MAX_THREADS, _FILES_AT_ONCE = 8, 32
+_MAX_THREADS, _FILES_AHEAD = 8, 32
 _MAX_FILE_BYTES = MAX_REGIONS * MAX_FEATURE_WIDTH * 8
 _NPZ_NAMES = {"features": ("feat", "features", "feats", "x"), "boxes": ("boxes", "bbox", "box")}
 
@@ -61,10 +63,11 @@ class ArrayFolder:
     def load(self, entries: Sequence[str], parts: Sequence[Part]) -> Iterator[Arrays]:
         # Reading and inflating release the interpreter's lock, and inflating is most of the work.
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
-            for start in range(0, len(entries), _FILES_AT_ONCE):
-                batch = entries[start : start + _FILES_AT_ONCE]
-                contents = threads.map(lambda entry: _array_bytes(entry, parts), batch)
-                yield from map(_parsed, batch, contents)
+            reads = (threads.submit(_array_bytes, entry, parts) for entry in entries)
+            ahead = deque(islice(reads, _FILES_AHEAD))
+            for entry in entries:
+                ahead.extend(islice(reads, 1))
+                yield _parsed(entry, ahead.popleft().result())
 
 
 class Hdf5File:
@@ -124,13 +127,29 @@ def _array_bytes(path: str, parts: Sequence[Part], must_exist: bool = True) -> d
                 members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
                 names = _npz_names(list(members), parts)
                 _check_size(path, sum(members[name].file_size for name in names.values()))
-                found = {part: archive.read(members[name]) for part, name in names.items()}
+                found = {part: _content(archive, members[name]) for part, name in names.items()}
     for part in parts:
         if must_exist and part not in found:
             raise InputError(
                 f'{path} has no array of {part}. Save them in a .npz as "{_NPZ_NAMES[part][0]}".'
             )
     return found
+
+
+def _content(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    """`archive.read(member)`, inflated by libdeflate in half of zlib's time."""
+    if member.compress_type != zipfile.ZIP_DEFLATED:
+        return archive.read(member)
+    import deflate
+
+    packed = copy.copy(member)
+    packed.compress_type, packed.file_size = zipfile.ZIP_STORED, member.compress_size
+    del packed.CRC  # which is of the inflated bytes
+    with suppress(deflate.DeflateError):
+        content = bytes(deflate.deflate_decompress(archive.read(packed), member.file_size))
+        if deflate.crc32(content) == member.CRC:
+            return content
+    raise zipfile.BadZipFile(f"{member.filename} is damaged")
 
 
 def _npz_names(stored: list[str], parts: Sequence[Part]) -> dict[str, str]:
@@ -160,7 +179,15 @@ def _parsed(path: str, contents: dict[str, bytes]) -> Arrays:
 def _reading(path: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, EOFError, MemoryError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+    except (
+        OSError,
+        ValueError,
+        EOFError,
+        MemoryError,
+        RuntimeError,
+        TokenError,
+        zipfile.BadZipFile,
+    ) as error:
         # NumPy's own message would advise unpickling.
         cause = "it holds pickled objects, which are never loaded" if "pickle" in str(error) else error
         raise InputError(f"{path} cannot be read ({cause}). Save plain arrays with numpy.") from error

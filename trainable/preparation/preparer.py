@@ -1,8 +1,8 @@
 """Stores whatever a cell reads and the workspace lacks: splits, tags, vocabulary, token ids, features."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
-from functools import cached_property
+import sys
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from trainable.config import Settings
 from trainable.corpus.captions import CaptionedImage
@@ -13,6 +13,7 @@ from trainable.keys import key_of
 from trainable.preparation.prepared import Inputs, TokenSequences, read_layout, read_split
 from trainable.preparation.sources import Sources
 from trainable.store import Store
+from trainable.syntax.crew import Crew
 from trainable.syntax.heldout import Pool, hold_out, images_per_pair, leaks
 from trainable.text.planning import Layout
 from trainable.text.tokenizer import tokenize
@@ -23,8 +24,8 @@ Words = list[list[str]]
 
 
 class Preparer:
-    def __init__(self, sources: Sources, store: Store, workers: int = 1) -> None:
-        self._sources, self._store, self._workers = sources, store, workers
+    def __init__(self, sources: Sources, store: Store, crew: Crew) -> None:
+        self._sources, self._store, self._crew = sources, store, crew
         self._progress = sources.progress
         self._known: set[str] = set()
         self._latest_words: dict[str, tuple[Words, list[int]]] = {}
@@ -32,7 +33,7 @@ class Preparer:
 
     def locate(self, settings: Settings, splits: Sequence[str]) -> Inputs:
         """Where the cell's data goes, for training and for scoring `splits`."""
-        keys = {split: self._sources.pool(settings.heldout, split).key for split in ("train", *splits)}
+        keys = {split: self._sources.split_key(settings.heldout, split) for split in ("train", *splits)}
         tags = None if settings.planning == "standard" else self._sources.tags_identity(settings.tags)
         limits = [settings.text_max_words, settings.text_truncate]
         text = f"prepared/text/{key_of(self._vocabulary_key(settings), settings.planning, tags, limits)}"
@@ -63,12 +64,11 @@ class Preparer:
         if cells and self._lacks(self._features_path):
             with self._store.writing(self._features_path) as file:
                 write_features(file, self._sources.features, self._sources.all_images, self._progress)
+                self._sources.check_features()
 
-    @cached_property
+    @property
     def _features_path(self) -> str:
-        images = self._sources.all_images
-        key = key_of(self._sources.digest_features(images), [image.id for image in images])
-        return f"prepared/features/{key}.h5"
+        return f"prepared/features/{self._sources.features_key}.h5"
 
     def _lacks(self, path: str) -> bool:
         if path not in self._known and self._store.exists(path):
@@ -76,7 +76,7 @@ class Preparer:
         return path not in self._known
 
     def _write_split(self, heldout: str | None, split: str, path: str) -> None:
-        images = self._sources.pool(heldout, split).images
+        images = self._sources.pool(heldout, split)
         if heldout is not None and self._sources.is_derived(heldout):
             images = self._held_out(heldout, split, images)
         elif heldout is not None:
@@ -104,26 +104,26 @@ class Preparer:
 
     def _parsed(self, heldout: str, split: str) -> Pool:
         if split not in self._parsed_pools:  # every derived set has the same pools
-            self._parsed_pools[split] = self._parse(self._sources.pool(heldout, split).images)
+            self._parsed_pools[split] = self._parse(self._sources.pool(heldout, split))
         return self._parsed_pools[split]
 
     def _parse(self, images: list[CaptionedImage]) -> Pool:
-        words = [tokenize(caption) for image in images for caption in image.captions]
-        parses = iter(self._sources.syntax.parses(words, self._store, self._progress, self._workers))
+        words = _tokenized(caption for image in images for caption in image.captions)
+        parses = iter(self._sources.syntax.parses(words, self._store, self._progress, self._crew))
         return {image.id: [next(parses) for _ in image.captions] for image in images}
 
     def _words(self, path: str) -> tuple[Words, list[int]]:
         """A split's captions, and the image of each."""
         if path not in self._latest_words:
             captions = read_split(self._store, path).captions
-            words = [tokenize(caption) for of_image in captions for caption in of_image]
+            words = _tokenized(chain.from_iterable(captions))
             images = [image for image, of_image in enumerate(captions) for _ in of_image]
             self._latest_words = dict(list(self._latest_words.items())[-2:]) | {path: (words, images)}
         return self._latest_words[path]
 
     def _vocabulary_key(self, settings: Settings) -> str:
         chosen = [settings.used.get(name) for name in _VOCABULARY_SETTINGS]
-        return key_of(REVISIONS["text"], self._sources.pool(settings.heldout, "train").key, chosen)
+        return key_of(REVISIONS["text"], self._sources.split_key(settings.heldout, "train"), chosen)
 
     def _vocabulary(self, settings: Settings, inputs: Inputs) -> Vocabulary:
         path = f"prepared/vocabularies/{self._vocabulary_key(settings)}.json"
@@ -140,9 +140,7 @@ class Preparer:
         words, images = self._words(inputs.splits[split])
         plans = None
         if settings.planning != "standard":
-            plans = self._sources.syntax.tags(
-                settings.tags, words, self._store, self._progress, self._workers
-            )
+            plans = self._sources.syntax.tags(settings.tags, words, self._store, self._progress, self._crew)
         limit = settings.text_max_words
         if settings.text_truncate:  # after tagging, so that the parser sees whole sentences
             words, plans = [caption[:limit] for caption in words], plans and [plan[:limit] for plan in plans]
@@ -159,4 +157,8 @@ class Preparer:
             kept = [found[:1] for found in written]
         owners = [image for image, found in zip(images, kept, strict=True) for _ in found]
         sequences = TokenSequences.of([sequence for found in kept for sequence in found], owners)
-        self._store.write_arrays(inputs.sequences[split], asdict(sequences))
+        self._store.write_arrays(inputs.sequences[split], vars(sequences))
+
+
+def _tokenized(captions: Iterable[str]) -> Words:
+    return [list(map(sys.intern, tokenize(caption))) for caption in captions]  # few words are distinct

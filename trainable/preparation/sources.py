@@ -1,7 +1,7 @@
 """A user's data, read lazily, and the digests that say which version of it a result came from."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,40 +10,36 @@ from trainable.corpus.backbone import Backbone
 from trainable.corpus.captions import CaptionedImage, images_by_name, read_captions
 from trainable.corpus.demo import DEMO_REVISION, write_demo
 from trainable.corpus.feature_sources import FeatureSource, open_features
+from trainable.corpus.image_folders import files_below
 from trainable.corpus.image_ids import some_of
 from trainable.corpus.splits import SPLITS, Corpus, assign_splits, read_published_splits
 from trainable.digests import digest_files
 from trainable.errors import InputError
+from trainable.estimates import CorpusShape, shape_of
 from trainable.keys import key_of
 from trainable.preparation.data_config import DataConfig
 from trainable.progress import SILENT, Progress
+from trainable.provenance import code_digest
+from trainable.snapshots import Snapshot
 from trainable.store import Store, node_cache
 from trainable.syntax.concept_pairs import HELDOUT_SETS, ConceptPair, describe, resolve_pairs
 from trainable.syntax.sources import SyntaxSources
 
 FEATURES_REVISION = 1
+_CHANGED = "changed while this command ran. Run it again."
 Answer = TypeVar("Answer")
-
-
-@dataclass(frozen=True)
-class Pool:
-    """The images of a split or, for a split made by holding pairs out, those that it is chosen from."""
-
-    images: list[CaptionedImage]
-    key: str  # of the split's ids and captions
+Part = tuple[str | None, str]  # a split of the corpus (None) or of a published held-out set
 
 
 class Sources:
-    """Nothing here parses a caption, extracts a feature or writes to the workspace."""
+    """Nothing here parses a caption, extracts a feature or writes to the workspace.
+
+    Keys and counts are remembered between commands, so that a plan reads no file that is untouched.
+    """
 
     def __init__(self, config: DataConfig, progress: Progress = SILENT) -> None:
         self.config, self.progress = config, progress
         self._answers: dict[Hashable, Any] = {}
-
-    @property
-    def corpus(self) -> Corpus:
-        lists = dict(self.config.splits)
-        return self._once("corpus", lambda: assign_splits(self._images, lists))
 
     @property
     def features(self) -> FeatureSource:
@@ -57,9 +53,18 @@ class Sources:
     def all_images(self) -> list[CaptionedImage]:
         """Every image that any cell could read."""
         names = (None, *self.config.heldout_splits)
-        pools = [self.pool(heldout, split) for heldout in names for split in SPLITS]
-        images = {image.id: image for pool in pools for image in pool.images}
-        return [images[name] for name in sorted(images)]
+        return self._union([(heldout, split) for heldout in names for split in SPLITS])
+
+    @property
+    def skipped(self) -> list[int]:
+        """How many images, and how many captions, are in no split."""
+        return self._text_fact(
+            "skipped", lambda: [self._corpus.skipped_images, self._corpus.skipped_captions]
+        )
+
+    @property
+    def shape(self) -> CorpusShape:
+        return CorpusShape(**self._text_fact("shape", lambda: asdict(shape_of(self.pool(None, "train")))))
 
     def pairs(self, heldout: str | None) -> tuple[ConceptPair, ...]:
         if heldout is None:
@@ -74,22 +79,51 @@ class Sources:
         """Whether the splits come from parsing the captions."""
         return heldout is not None and heldout not in self.config.heldout_splits
 
-    def pool(self, heldout: str | None, split: str) -> Pool:
-        return self._once(("pool", heldout, split), lambda: self._pool(heldout, split))
+    def pool(self, heldout: str | None, split: str) -> list[CaptionedImage]:
+        """The images of a split or, for a split made by holding pairs out, those that it is chosen from."""
+        return self._once(("pool", heldout, split), lambda: self._union(self._parts(heldout, split)))
+
+    def pool_size(self, heldout: str | None, split: str) -> int:
+        return self._text_fact(("size", heldout, split), lambda: len(self.pool(heldout, split)))
+
+    def split_key(self, heldout: str | None, split: str) -> str:
+        """Of the split's ids and captions."""
+
+        def derived() -> str:
+            keys = [self.split_key(*part) for part in self._parts(heldout, split)]
+            return key_of(split, [describe(self.pairs(heldout)), self.tags_identity("parse")], keys)
+
+        def given() -> str:
+            return key_of([(image.id, image.captions) for image in self.pool(heldout, split)])
+
+        question = ("key", heldout, split)
+        return self._once(question, derived) if self.is_derived(heldout) else self._text_fact(question, given)
 
     def tags_identity(self, tag_set: str) -> str:
         return self._once(("tags", tag_set), lambda: self.syntax.identity(tag_set))
 
     def features_identity(self, heldout: str | None, splits: Sequence[str]) -> str:
         """Covers only the files that hold these splits' features."""
+        parts = sorted({part for split in splits for part in self._parts(heldout, split)})
+        return self._features_fact(("features", *parts), lambda: self._digest_features(self._union(parts)))
 
-        def digest() -> str:
-            images = {image.id: image for split in splits for image in self.pool(heldout, split).images}
-            return self.digest_features([images[name] for name in sorted(images)])
+    @property
+    def features_key(self) -> str:
+        """Of all images' features."""
+        return self._features_fact("features key", self._present_features_key)
 
-        return self._once(("features", heldout, *splits), digest)
+    def check_features(self) -> None:
+        """After reading them, so that they are never stored under the key of an earlier version."""
+        if self.features_key != self._present_features_key():
+            raise InputError(f"The features or photographs {_CHANGED}")
 
-    def digest_features(self, images: Sequence[CaptionedImage]) -> str:
+    def has_boxes(self) -> bool:
+        return self._features_fact("boxes", lambda: self.features.has_boxes())
+
+    def _present_features_key(self) -> str:
+        return key_of(self._digest_features(self.all_images), [image.id for image in self.all_images])
+
+    def _digest_features(self, images: Sequence[CaptionedImage]) -> str:
         if self.config.demo:
             return self.demo_key  # the bytes of an HDF5 file vary with the library that wrote it
         extractor = None
@@ -99,9 +133,6 @@ class Sources:
         sizes = [image.size for image in images] if extractor is None else None  # they scale pixel boxes
         digest = digest_files(self.features.files(images), self.progress)
         return key_of(FEATURES_REVISION, extractor, sizes, digest)
-
-    def has_boxes(self) -> bool:
-        return self._once("boxes", lambda: self.features.has_boxes())
 
     @property
     def demo_key(self) -> str:
@@ -126,7 +157,11 @@ class Sources:
     def _images(self) -> list[CaptionedImage]:
         if not self._files.captions:
             raise InputError("data.captions is not set. Name your captions file, or use `data: demo`.")
-        return self._once("captions", lambda: read_captions(self._files.captions))
+        return self._read("captions", lambda: read_captions(self._files.captions))
+
+    @property
+    def _corpus(self) -> Corpus:
+        return self._read("corpus", lambda: assign_splits(self._images, dict(self.config.splits)))
 
     def _open_features(self) -> FeatureSource:
         files = self._files
@@ -136,14 +171,18 @@ class Sources:
             return Backbone(files.images, files.backbone, files.grid_side)
         raise InputError("Neither data.features nor data.images is set. Name one of them.")
 
-    def _pool(self, heldout: str | None, split: str) -> Pool:
-        if self.is_derived(heldout):
-            pools = [self.pool(None, name) for name in (["val", "test"] if split == "test" else ["train"])]
-            rule = [describe(self.pairs(heldout)), self.tags_identity("parse")]
-            images = sorted((image for pool in pools for image in pool.images), key=lambda image: image.id)
-            return Pool(images, key_of(split, rule, [pool.key for pool in pools]))
-        images = self.corpus.splits[split] if heldout is None else self._published(heldout)[split]
-        return Pool(images, key_of([(image.id, image.captions) for image in images]))
+    def _parts(self, heldout: str | None, split: str) -> list[Part]:
+        if not self.is_derived(heldout):
+            return [(heldout, split)]
+        return [(None, "val"), (None, "test")] if split == "test" else [(None, "train")]
+
+    def _union(self, parts: Sequence[Part]) -> list[CaptionedImage]:
+        images = {
+            image.id: image
+            for heldout, split in parts
+            for image in (self._corpus.splits if heldout is None else self._published(heldout))[split]
+        }
+        return [images[name] for name in sorted(images)]
 
     def _published(self, heldout: str) -> dict[str, list[CaptionedImage]]:
         def read() -> dict[str, list[CaptionedImage]]:
@@ -161,7 +200,50 @@ class Sources:
                 for split in SPLITS
             }
 
-        return self._once(("published", heldout), read)
+        return self._read(("published", heldout), read)
+
+    @property
+    def _text_files(self) -> list[Path]:
+        lists = [path for _, paths in self.config.splits for path in paths]
+        return [*self._files.captions, *lists, *self.config.heldout_splits.values()]
+
+    @cached_property
+    def _text_snapshot(self) -> Snapshot:
+        return Snapshot(self._text_files)
+
+    @cached_property
+    def _features_snapshot(self) -> Snapshot:
+        def below(path: Path) -> Iterator[str | Path]:
+            yield from files_below(path) if path.is_dir() else [path]
+
+        files, backbone = self._files, Path(self.config.backbone)
+        roots = [files.features, files.boxes, files.images, backbone if backbone.is_absolute() else None]
+        return Snapshot(file for root in roots if root for file in below(root))
+
+    def _text_fact(self, question: Hashable, answer: Callable[[], Answer]) -> Answer:
+        return self._once(question, lambda: self._text_snapshot.remembered([self._context, question], answer))
+
+    def _features_fact(self, question: Hashable, answer: Callable[[], Answer]) -> Answer:
+        def find() -> Answer:
+            context = [self._context, self._text_snapshot.state]
+            return self._features_snapshot.remembered([context, question], answer)
+
+        return self._once(question, find)
+
+    @cached_property
+    def _context(self) -> str:
+        return key_of(code_digest(), self.config.model_dump(mode="json"))
+
+    def _read(self, what: Hashable, reader: Callable[[], Answer]) -> Answer:
+        """Keys may have been recalled long before the text that they stand for is needed."""
+
+        def read() -> Answer:
+            before, content = self._text_snapshot.state, reader()
+            if Snapshot(self._text_files).state != before:
+                raise InputError(f"The captions or the lists of images {_CHANGED}")
+            return content
+
+        return self._once(what, read)
 
     def _once(self, question: Hashable, answer: Callable[[], Answer]) -> Answer:
         """Remembers refusals too, since every cell of a grid asks again."""

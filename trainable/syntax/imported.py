@@ -8,8 +8,8 @@ from functools import lru_cache
 from itertools import accumulate, islice
 from pathlib import Path
 
-from trainable.digests import remembered
 from trainable.errors import InputError
+from trainable.snapshots import Snapshot
 from trainable.syntax.annotator import Words
 from trainable.syntax.conllu import Token, read_conllu
 from trainable.syntax.shards import joined
@@ -152,4 +152,4 @@ def _needs_met_by(file: Path) -> list[str]:
             )
         return needs
 
-    return list(remembered(["conllu needs", FIELDS], [file], look))
+    return list(Snapshot([file]).remembered(["conllu needs", FIELDS], look))

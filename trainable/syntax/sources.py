@@ -17,11 +17,12 @@ from trainable.syntax import model_files
 from trainable.syntax.annotator import Annotator, Words, batches
 from trainable.syntax.ccg import DepccgSupertagger, StanzaSupertagger
 from trainable.syntax.chunks import CHUNK_REVISION, chunk_tags
+from trainable.syntax.crew import Crew
 from trainable.syntax.imported import COLUMNS, files_with, import_annotations
 from trainable.syntax.sentence import EMPTY, Sentence
 from trainable.syntax.shards import SEPARATOR, Columns, joined, read_shards, write_shard
 from trainable.syntax.stanza_parser import Parser
-from trainable.syntax.workers import PARSE_FIELDS, Model, annotate_in_workers
+from trainable.syntax.workers import PARSE_FIELDS, Model
 
 ANNOTATION_REVISION = 1
 ANNOTATIONS_FOLDER = "prepared/annotations"
@@ -29,6 +30,7 @@ TAG_SETS = ("idle", "chunk", "pos", "dep", "ccg")
 IDLE_TAG = "IDLE"
 
 Sentences = Sequence[Sequence[str]]
+_ONE_WORKER = Crew(1)
 _FIELD_OF = {"pos": "upos", "dep": "deprels", "ccg": "ccg"}
 
 
@@ -66,20 +68,25 @@ class SyntaxSources:
         return _identity(need, "stanza", model_files.tagger_files(self.ccg))
 
     def parses(
-        self, sentences: Sentences, store: Store, progress: Progress = SILENT, workers: int = 1
+        self, sentences: Sentences, store: Store, progress: Progress = SILENT, crew: Crew = _ONE_WORKER
     ) -> list[Sentence]:
-        return self._parses("parse", sentences, store, progress, workers)
+        return self._parses("parse", sentences, store, progress, crew)
 
     def tags(
-        self, tag_set: str, sentences: Sentences, store: Store, progress: Progress = SILENT, workers: int = 1
+        self,
+        tag_set: str,
+        sentences: Sentences,
+        store: Store,
+        progress: Progress = SILENT,
+        crew: Crew = _ONE_WORKER,
     ) -> list[list[str]]:
         """One tag for each word. Only sentences that the store has not seen are annotated."""
         _check(tag_set, TAG_SETS)
         if tag_set == "idle":
             return self.tag_generated(tag_set, sentences)
         if tag_set == "chunk":
-            return [chunk_tags(parse) for parse in self._parses(tag_set, sentences, store, progress, workers)]
-        rows = self._stored(tag_set, [_FIELD_OF[tag_set]], sentences, store, progress, workers)
+            return [chunk_tags(parse) for parse in self._parses(tag_set, sentences, store, progress, crew)]
+        rows = self._stored(tag_set, [_FIELD_OF[tag_set]], sentences, store, progress, crew)
         return [list(_split(row[0])) if row else [] for row in rows]
 
     def parse_generated(self, sentences: Sentences) -> list[Sentence]:
@@ -103,9 +110,9 @@ class SyntaxSources:
         return [] if need == "idle" else files_with(need, self.annotations)
 
     def _parses(
-        self, need: str, sentences: Sentences, store: Store, progress: Progress, workers: int
+        self, need: str, sentences: Sentences, store: Store, progress: Progress, crew: Crew
     ) -> list[Sentence]:
-        rows = self._stored(need, PARSE_FIELDS, sentences, store, progress, workers)
+        rows = self._stored(need, PARSE_FIELDS, sentences, store, progress, crew)
         return [_sentence(words, *row) if row else EMPTY for words, row in zip(sentences, rows, strict=True)]
 
     def _stored(
@@ -115,7 +122,7 @@ class SyntaxSources:
         sentences: Sentences,
         store: Store,
         progress: Progress,
-        workers: int,
+        crew: Crew,
     ) -> list[tuple[str, ...] | None]:
         """`fields` of each sentence, None for an empty one, after annotating what the store lacks."""
         files = self._annotation_files(need)
@@ -126,7 +133,9 @@ class SyntaxSources:
         wanted = set(keys) - {""}
         known = read_shards(store, folder, fields, wanted)
         if missing := batches(_split(key) for key in wanted - known.keys()):
-            shards = _imported(need, files, missing) if files else self._predicted(need, missing, workers)
+            shards = (
+                _imported(need, files, missing) if files else self._predicted(need, missing, progress, crew)
+            )
             label = "Importing annotations" if files else "Supertagging" if need == "ccg" else "Parsing"
             with closing(shards):
                 for shard in progress.track(shards, label, len(missing)):
@@ -136,13 +145,11 @@ class SyntaxSources:
         return [known[key] if key else None for key in keys]
 
     def _predicted(
-        self, need: str, missing: list[list[Words]], workers: int
+        self, need: str, missing: list[list[Words]], progress: Progress, crew: Crew
     ) -> Generator[Columns, None, None]:
         model: Model = "parser" if need != "ccg" else "depccg" if self.ccg == "depccg" else "tagger"
         tagger_folder = self.ccg if isinstance(self.ccg, Path) else None
-        return annotate_in_workers(
-            model, self.parser if model == "parser" else tagger_folder, missing, workers
-        )
+        return crew.annotate(model, self.parser if model == "parser" else tagger_folder, missing, progress)
 
 
 def _imported(need: str, files: Sequence[Path], missing: list[list[Words]]) -> Generator[Columns, None, None]:

@@ -5,15 +5,15 @@ worker is a child: it has one thread, so sums round alike whatever the number of
 GPU memory back before training starts.
 """
 
+import gc
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Literal
@@ -27,34 +27,14 @@ from trainable.syntax.stanza_parser import Parser
 Model = Literal["parser", "tagger", "depccg"]
 PARSE_FIELDS = ("lemmas", "upos", "heads", "deprels")
 _START = f"import sys; sys.path[:] = sys.argv[4:]; from {__name__} import serve; serve(*sys.argv[1:4])"
+_WORKER_BYTES = 2 * 2**30
 
 
-def annotate_in_workers(
-    model: Model, folder: Path | None, batches: Sequence[Sequence[Words]], workers: int
-) -> Generator[Columns, None, None]:
-    """The annotations of each batch, as they are finished."""
-    count = max(1, min(workers, len(batches)))
-    idle: SimpleQueue[_Worker] = SimpleQueue()
-
-    def annotate(batch: Sequence[Words]) -> Columns:
-        worker = idle.get()
-        try:
-            return worker.annotate(batch)
-        finally:
-            idle.put(worker)
-
-    with ExitStack() as cleanup:
-        threads = ThreadPoolExecutor(count)
-        cleanup.callback(threads.shutdown, cancel_futures=True)
-        for rank in range(count):
-            worker = _Worker(model, folder, rank)
-            cleanup.callback(worker.stop)
-            idle.put(worker)
-        for finished in as_completed(threads.submit(annotate, batch) for batch in batches):
-            yield finished.result()
+def workers_that_fit(cores: float, free_bytes: float) -> int:
+    return int(min(cores, free_bytes / _WORKER_BYTES))
 
 
-class _Worker:
+class ProcessWorker:
     def __init__(self, model: Model, folder: Path | None, rank: int) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
@@ -64,6 +44,9 @@ class _Worker:
             stderr=self._log,
             env=os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"},
         )
+
+    def wait_until_ready(self) -> None:
+        """Its first batch waits in the pipe."""
 
     def annotate(self, batch: Sequence[Words]) -> Columns:
         assert self._process.stdin and self._process.stdout
@@ -84,13 +67,13 @@ class _Worker:
             raise InputError(reply["refusal"][0])
         return reply
 
-    def stop(self) -> None:
+    def close(self) -> None:
         self._process.kill()
         with suppress(BrokenPipeError), self._log, self._process:
             pass
 
 
-def serve(model: str, folder: str, rank: str) -> None:
+def serve(model: Model, folder: str, rank: str) -> None:
     """A worker's whole life: answer each line of standard input with a line of standard output."""
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a library prints must not get among the replies
@@ -106,20 +89,30 @@ def serve(model: str, folder: str, rank: str) -> None:
 
     if torch.cuda.is_available():
         torch.cuda.set_device(int(rank) % torch.cuda.device_count())
-    parser = Parser(Path(folder) if folder else None)
-    tagger = DepccgSupertagger() if model == "depccg" else StanzaSupertagger(Path(folder))
+    annotate = annotating(model, Path(folder) if folder else None)
     while True:
-        batch = [tuple(words) for words in json.loads(requests.get())]
-        reply = {"words": [joined(words) for words in batch]}
         try:
-            if model == "parser":
-                parses = parser.annotate_batch(batch)
-                reply |= {
-                    field: [joined(getattr(parse, field)) for parse in parses] for field in PARSE_FIELDS
-                }
-            else:
-                reply["ccg"] = [joined(tags) for tags in tagger.annotate_batch(batch)]
+            reply = annotate([tuple(words) for words in json.loads(requests.get())])
         except InputError as error:
             reply = {"refusal": [str(error)]}
         replies.write(json.dumps(reply) + "\n")
         replies.flush()
+
+
+def annotating(model: Model, folder: Path | None) -> Callable[[Sequence[Words]], Columns]:
+    """For a process that does nothing else. The model is loaded by the first batch."""
+    # Stanza makes many small objects, and each full collection would also walk all of torch's.
+    gc.set_threshold(100_000)
+    parser = Parser(folder)
+    tagger = StanzaSupertagger(folder) if model == "tagger" and folder else DepccgSupertagger()
+
+    def annotate(batch: Sequence[Words]) -> Columns:
+        columns = {"words": [joined(words) for words in batch]}
+        if model != "parser":
+            return columns | {"ccg": [joined(tags) for tags in tagger.annotate_batch(batch)]}
+        parses = parser.annotate_batch(batch)
+        return columns | {
+            field: [joined(getattr(parse, field)) for parse in parses] for field in PARSE_FIELDS
+        }
+
+    return annotate

@@ -202,6 +202,20 @@ def test_a_damaged_file_is_named(tmp_path, name):
         list(open_features(path if name.endswith("h5") else tmp_path).read(IMAGES[:1], SILENT))
 
 
+def test_no_flipped_bit_of_a_compressed_file_changes_the_features_unnoticed(tmp_path):
+    np.savez_compressed(path := tmp_path / "7.npz", feat=FEATURES["7"])
+    whole, refused = path.read_bytes(), 0
+    for place in range(len(whole)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :])
+        try:
+            (regions,) = open_features(tmp_path).read(IMAGES[:1], SILENT)
+        except InputError:
+            refused += 1
+        else:
+            assert np.array_equal(regions.features, FEATURES["7"])
+    assert refused > len(whole) / 2
+
+
 def test_an_enormous_dataset_is_refused_unread(tmp_path):
     with h5py.File(tmp_path / "features.h5", "w") as file:
         file.create_dataset("7", (10**8, 2048), np.float32, chunks=(1, 2048))

@@ -1,16 +1,9 @@
 import pytest
 
-from trainable.corpus.demo import fit_demo_parser, write_demo
+from trainable.corpus.demo import write_demo
 from trainable.store import Store
 from trainable.syntax.conllu import read_conllu
 from trainable.syntax.sentence import Sentence
-
-
-@pytest.fixture(scope="session")
-def grammar_model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("grammar_model")
-    fit_demo_parser(folder)
-    return folder
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from trainable.errors import InputError
 from trainable.progress import Progress
 from trainable.store import Store
 from trainable.syntax import annotator
+from trainable.syntax.crew import Crew, _own_workers
 from trainable.syntax.sources import ANNOTATIONS_FOLDER, TAG_SETS, SyntaxSources
 
 
@@ -49,7 +50,7 @@ def test_an_interrupted_run_resumes_and_nothing_is_parsed_twice(
     assert psutil.Process().children() == children
 
     resumed = Batches()
-    assert sources.parses(sentences, store, resumed, workers=2) == sources.parse_generated(sentences)
+    assert sources.parses(sentences, store, resumed, Crew(2)) == sources.parse_generated(sentences)
     assert resumed.count == 3
 
     again, others = Batches(), [*sentences[::-3], ()]
@@ -162,3 +163,17 @@ print(sorted({{"torch", "stanza", "depccg", "pandas", "h5py"}} & set(sys.modules
     assert (
         subprocess.check_output([sys.executable, "-c", code], cwd=pytestconfig.rootpath, text=True) == "[]\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("cores", "free_gib", "cards", "expected"),
+    [(2, 20, 0, 2), (64, 500, 0, 64), (64, 20, 0, 10), (4, 1, 0, 1), (64, 500, 2, 16), (999, 9999, 0, 100)],
+)
+def test_workers_are_as_many_as_cores_memory_cards_and_batches_allow(
+    monkeypatch, cores, free_gib, cards, expected
+):
+    memory = psutil.virtual_memory()._replace(available=free_gib * 2**30)
+    monkeypatch.setattr("joblib.cpu_count", lambda: cores)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: memory)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: cards)
+    assert _own_workers(100) == expected

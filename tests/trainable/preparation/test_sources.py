@@ -1,0 +1,115 @@
+"""Keys are recalled between commands, and must never outlive the files that gave them."""
+
+import json
+import time
+
+import numpy as np
+import pytest
+
+from trainable.errors import InputError
+from trainable.preparation import sources as module
+from trainable.preparation.data_config import DataConfig
+from trainable.preparation.preparer import Preparer
+from trainable.preparation.sources import Sources
+from trainable.recipes import resolve
+from trainable.store import Store
+from trainable.syntax.crew import Crew
+
+
+@pytest.fixture
+def config(tmp_path, settled):
+    for folder in ("features/deep", "boxes"):
+        (tmp_path / folder).mkdir(parents=True)
+    for image in range(6):
+        np.save(tmp_path / f"features/deep/{image}.npy", np.full((2, 4), image, np.float32))
+        np.save(tmp_path / f"boxes/{image}.npy", np.array([[0, 0, 1, 1]] * 2, np.float32))
+    (tmp_path / "captions.csv").write_text("".join(f"{image}.jpg,a dog runs\n" for image in range(6)))
+    (tmp_path / "val.txt").write_text("4\n5\n")
+    published = {"train_images": [0, 1], "val_images": [2], "test_images": [3]}
+    (tmp_path / "published.json").write_text(json.dumps(published))
+    time.sleep(0.02)
+    data = {
+        "captions": "captions.csv",
+        "features": "features",
+        "boxes": "boxes",
+        "splits": {"val": "val.txt"},
+    }
+    data["heldout_splits"] = {"heldout_1": "published.json"}
+    return DataConfig.model_validate(data, context={"folder": tmp_path})
+
+
+def facts(config):
+    sources = Sources(config)
+    return [
+        *(sources.split_key(heldout, "val") for heldout in (None, "heldout_1")),
+        *(sources.features_identity(heldout, ["train", "val"]) for heldout in (None, "heldout_1")),
+        sources.split_key(None, "train"),
+        sources.features_key,
+        sources.pool_size(None, "test"),
+        sources.has_boxes(),
+        sources.shape,
+        sources.skipped,
+    ]
+
+
+def swap(first, second):
+    first.rename(spare := first.with_name("spare"))
+    second.rename(first)
+    spare.rename(second)
+
+
+def replace_text(file, old, new):
+    file.write_text(file.read_text().replace(old, new))
+
+
+EDITS = {
+    "a caption": lambda folder: replace_text(folder / "captions.csv", "dog", "cat"),
+    "a list": lambda folder: replace_text(folder / "val.txt", "4", "3"),
+    "a published split": lambda folder: replace_text(folder / "published.json", "2", "4"),
+    "features": lambda folder: np.save(folder / "features/deep/1.npy", np.full((2, 4), 9, np.float32)),
+    "boxes": lambda folder: np.save(folder / "boxes/1.npy", np.zeros((2, 4), np.float32)),
+    "two names": lambda folder: swap(folder / "features/deep/0.npy", folder / "features/deep/1.npy"),
+}
+
+
+def test_a_second_command_opens_neither_captions_nor_features(config, monkeypatch):
+    first = facts(config)
+    monkeypatch.delattr(module, "read_captions")
+    monkeypatch.delattr(module, "open_features")
+    assert facts(config) == first
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_after_an_edit_the_keys_are_those_that_a_new_machine_finds(config, tmp_path, monkeypatch, edit):
+    before = facts(config)
+    EDITS[edit](tmp_path)
+    after = facts(config)
+    monkeypatch.setenv("CAPSWEEP_CACHE", str(tmp_path / "another cache"))
+    assert before != after == facts(config)
+
+
+def test_a_removed_or_doubled_file_is_noticed(config, tmp_path):
+    facts(config)
+    np.save(tmp_path / "features/1.npy", np.zeros((2, 4), np.float32))
+    with pytest.raises(InputError, match="Image 1 could be any of"):
+        facts(config)
+    for name in ("1.npy", "deep/1.npy"):
+        (tmp_path / "features" / name).unlink()
+    with pytest.raises(InputError, match="no features for 1 of"):
+        facts(config)
+
+
+@pytest.mark.parametrize(("edit", "folder"), [("a caption", "splits"), ("features", "features")])
+def test_an_edit_between_planning_and_preparing_is_not_stored_under_the_old_key(
+    config, tmp_path, edit, folder
+):
+    facts(config)
+    store, cell = Store(tmp_path / "workspace"), resolve({"words.min_count": 1})
+    preparer = Preparer(Sources(config), store, Crew(1))
+    preparer.locate(cell, ["val"])
+    EDITS[edit](tmp_path)
+    with pytest.raises(InputError, match="changed while this command ran"):
+        preparer.prepare([cell], ["val"])
+    assert store.sizes(f"prepared/{folder}") == {}
+    Preparer(Sources(config), store, Crew(1)).prepare([cell], ["val"])
+    assert store.sizes(f"prepared/{folder}")

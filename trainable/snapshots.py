@@ -1,0 +1,59 @@
+"""Answers that were drawn from users' files, remembered for as long as the files are untouched."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from trainable.keys import key_of
+from trainable.store import Store, node_cache
+
+# An edit within one tick of a file system's clock leaves the timestamps as they were.
+_SETTLING_NS = 2_000_000_000
+Answer = TypeVar("Answer")
+
+
+def stamp(file: str | Path) -> tuple[str, bool]:
+    """A text that changes whenever `file` does, and whether the file is old enough to be sure of that."""
+    try:
+        state = os.stat(file)  # noqa: PTH116
+    except OSError:
+        return "absent", True
+    # The change time catches edits that restore the size and the modification time.
+    text = f"{state.st_dev} {state.st_ino} {state.st_size} {state.st_mtime_ns} {state.st_ctime_ns}"
+    return text, time.time_ns() - state.st_ctime_ns > _SETTLING_NS
+
+
+class Snapshot:
+    """The names and stamps of some files. Take it before reading them."""
+
+    def __init__(self, files: Iterable[str | Path]) -> None:
+        digest, self._is_settled = hashlib.sha256(), True
+        for file in files:
+            text, is_settled = stamp(file)
+            digest.update(f"{file}\0{text}\0".encode(errors="surrogateescape"))
+            self._is_settled &= is_settled
+        self.state = digest.hexdigest()
+
+    def remembered(self, question: Any, answer: Callable[[], Answer]) -> Answer:
+        """The JSON value `answer()`, computed again only if `question` or one of the files has changed."""
+        key = key_of(question, self.state)
+        known: Answer | None = recall(key)
+        if known is None:
+            known = answer()
+            if self._is_settled:
+                remember(key, known)
+        return known
+
+
+def recall(key: str) -> Any:
+    """What this machine remembers under `key`, or None."""
+    return Store(node_cache() / "digests").read_json(f"{key}.json")
+
+
+def remember(key: str, value: Any) -> None:
+    with suppress(OSError):  # a read-only home costs only time
+        Store(node_cache() / "digests").write_json(f"{key}.json", value)
