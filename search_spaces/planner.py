@@ -1,8 +1,9 @@
 """Works out a sweep's trials, their keys and their states. It changes nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 from search_spaces.expansion import Cell, expand
 from search_spaces.plan import Plan, Study, Trial, state_of
@@ -19,6 +20,7 @@ from trainable.records import Record, read_record
 from trainable.store import Store
 
 _PREPARED = ("tags", "segmenter", "words.min_count")  # with the gates, those that the data could refuse
+Answer = TypeVar("Answer")
 
 
 class Planner:
@@ -54,7 +56,7 @@ class Planner:
         # By study: trials at the ends of its ranges, by which data that cannot serve them is refused early.
         self.extremes: dict[str, list[Trial]] = {}
         self._trials: dict[frozenset[Any], Trial] = {}
-        self._fixed: dict[int, Trial] = {}
+        self._answers: dict[Hashable, Any] = {}
         self._problems: dict[str, None] = {}
 
     def plan(self, whole: bool = False) -> Plan:
@@ -99,40 +101,49 @@ class Planner:
 
     def _row(self, cell: Cell, trials: dict[str, Trial], studies: dict[str, Study]) -> Trial:
         """Also enters what the row needs: for each stage that has searched settings, a study."""
-        searched = cell.searched
-        if not searched:
-            if id(cell) not in self._fixed:
-                self._fixed[id(cell)] = self._trial(cell.settings)
-            return trials.setdefault(self._fixed[id(cell)].key, self._fixed[id(cell)])
         chosen: dict[str, Any] = {}
         root = None
-        for stage in STAGES:
-            space = {name: self.sweep.search[name] for name in searched if STAGE_OF[name] == stage}
-            if not space:
-                continue
+        for stage, space in self._once(id(cell), partial(self._spaces, cell)).items():
             anchor = cell.assigned | chosen | {"seed": cell.first_seed}
             if stage == "train":
                 anchor["self_critical"] = "none"
-            study = self._study(stage, anchor, space)
+            study = self._once((id(cell), stage, *chosen.items()), partial(self._study, stage, anchor, space))
             root = root or study.key
             if study.key not in studies:
                 studies[study.key] = study
-                for trial in self._attempts(study, anchor, space):
+                asked = [tuple(attempt.values.items()) for attempt in study.attempts]
+                attempts = self._once((study.key, *asked), partial(self._attempts, study, anchor, space))
+                study.trial_keys = [trial.key for trial in attempts]
+                for trial in attempts:
                     trials.setdefault(trial.key, trial).search = root
             best = study.best if study.is_done else None
             if best is None:
-                undecided = dict.fromkeys(name for name in searched if name not in chosen)
-                settings = cell.settings.used | chosen | undecided
-                row = Trial(
-                    key_of("undecided", settings), settings, state="failed" if study.is_done else "pending"
-                )
-                if settings != study.settings:  # otherwise one of the study's attempts will be the row
+                row = self._once((id(cell), "undecided", *chosen.items()), partial(_undecided, cell, chosen))
+                row.state = "failed" if study.is_done else "pending"
+                if row.settings != study.settings:  # otherwise one of the study's attempts will be the row
                     trials[row.key] = row
                 return row
             chosen |= best.values
-        row = self._trial(resolve(cell.assigned | chosen))
-        row.search = root
+        row = self._once(
+            (id(cell), "row", *chosen.items()),
+            lambda: self._trial(resolve(cell.assigned | chosen) if chosen else cell.settings),
+        )
+        row.search = root or row.search
         return trials.setdefault(row.key, row)
+
+    def _once(self, question: Hashable, answer: Callable[[], Answer]) -> Answer:
+        """Each step of each study plans again, so a cell that has not moved must cost next to nothing."""
+        if question not in self._answers:
+            self._answers[question] = answer()
+        found: Answer = self._answers[question]
+        return found
+
+    def _spaces(self, cell: Cell) -> dict[Stage, dict[str, Range]]:
+        spaces = {
+            stage: {name: self.sweep.search[name] for name in cell.searched if STAGE_OF[name] == stage}
+            for stage in STAGES
+        }
+        return {stage: space for stage, space in spaces.items() if space}
 
     def _study(self, stage: Stage, anchor: dict[str, Any], space: dict[str, Range]) -> Study:
         corner = {name: span.extremes[0] for name, span in space.items()}
@@ -176,7 +187,6 @@ class Planner:
             if trial.study is None:
                 trial.study, trial.number = study.key, number
             attempts.append(trial)
-        study.trial_keys = [trial.key for trial in attempts]
         return attempts
 
     def _trial(self, settings: Settings) -> Trial:
@@ -196,3 +206,8 @@ class Planner:
             self._problems[str(error)] = None
             return Trial(key_of("without data", settings.used), settings.used, unavailable=unavailable)
         return Trial(keys.trial, settings.used, keys.models, evaluations, signatures, unavailable)
+
+
+def _undecided(cell: Cell, chosen: dict[str, Any]) -> Trial:
+    settings = cell.settings.used | dict.fromkeys(cell.searched) | chosen
+    return Trial(key_of("undecided", settings), settings)

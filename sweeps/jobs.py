@@ -25,6 +25,7 @@ class Jobs:
         limit = planner.sweep.resources.max_concurrent
         crew = ClusterCrew(limit, address, planner.store) if is_distributed else Crew(limit)
         self._preparer = Preparer(planner.sources, planner.store, crew)
+        self._paths: dict[str, list[str]] = {}  # by trial
 
     def prepare(self, trials: Sequence[Trial]) -> None:
         self._preparer.prepare(
@@ -32,10 +33,12 @@ class Jobs:
         )
 
     def prepared_paths(self, trials: Sequence[Trial]) -> list[str]:
-        cells = (restore(trial.settings) for trial in trials if trial.models)
-        return sorted(
-            {path for cell in cells for path in self._preparer.locate(cell, self._planner.splits).paths}
-        )
+        for trial in trials:
+            if trial.models and trial.key not in self._paths:
+                self._paths[trial.key] = self._preparer.locate(
+                    restore(trial.settings), self._planner.splits
+                ).paths
+        return sorted({path for trial in trials for path in self._paths.get(trial.key, ())})
 
     def launch(self, trial: Trial) -> Job:
         """From here on, no earlier worker can write this trial's results."""

@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from search_spaces.manifests import write_manifest
 from search_spaces.plan import Attempt, Plan, Study, Trial
 from search_spaces.planner import Planner
 from sweeps.jobs import Jobs
+from sweeps.manifest_keeper import ManifestKeeper
 from trainable.errors import InputError
 from trainable.job import Job
-from trainable.keys import key_of
 from trainable.ownership import take_ownership
 from trainable.records import Record, State, done_path, read_record
 from trainable.trial import OUT_OF_GPU_MEMORY, Update
@@ -25,7 +24,8 @@ Observer = Callable[[Plan, Sequence[Trial], dict[str, float]], None]
 class Scheduler:
     def __init__(self, planner: Planner, jobs: Jobs, observe: Observer, lease: str) -> None:
         self._lease = lease
-        self._planner, self._jobs, self._observe, self._store = planner, jobs, observe, planner.store
+        self._planner, self._jobs, self._observer, self._store = planner, jobs, observe, planner.store
+        self._manifest = ManifestKeeper(planner, jobs)
         self.waiting: dict[str, Trial] = {}
         self.launched: dict[str, Trial] = {}
         self.out_of_memory: Counter[str] = Counter()  # each time, a trial's share of the GPU doubles
@@ -41,7 +41,7 @@ class Scheduler:
             if trial.record and trial.record.state == "running" and trial.state != "running":
                 self._set_aside(trial, trial.state)
         self._advance_studies()
-        observe(self.plan, self.plan.trials, self._epochs)
+        self._announce(self.plan.trials)
 
     @property
     def is_done(self) -> bool:
@@ -82,7 +82,7 @@ class Scheduler:
                 del self.launched[trial.key], self._epochs[trial.key]
                 self._set_aside(trial, "pruned")
         changed = is_news or trial.key not in self.launched
-        self._observe(self.plan, [trial] if changed else [], self._epochs)
+        self._announce([trial] if changed else [])
         return trial.key in self.launched
 
     def lose(self, trial: Trial, cause: str) -> None:
@@ -92,7 +92,7 @@ class Scheduler:
         self._losses[place] += 1
         if self._losses[place] < _LOSSES_WITHOUT_PROGRESS:
             self._requeue(trial)
-            self._observe(self.plan, [], self._epochs)
+            self._announce([])
         else:
             self._fail(trial, f"Its worker died {self._losses[place]} times at the same point. {cause}")
 
@@ -101,7 +101,13 @@ class Scheduler:
             if trial.state == "running":
                 trial.state = "pending"
         self._epochs.clear()
-        self._observe(self.plan, list(self.launched.values()), self._epochs)
+        self._observer(self.plan, list(self.launched.values()), self._epochs)
+        with suppress(OSError):  # which may be what stopped the run
+            self._manifest.update(self.plan, at_once=True)
+
+    def _announce(self, changed: Sequence[Trial]) -> None:
+        self._manifest.update(self.plan, at_once=self.is_done)
+        self._observer(self.plan, changed, self._epochs)
 
     def _enter(self, trial: Trial, record: Record) -> None:
         self._planner.records[trial.key] = trial.record = record
@@ -126,7 +132,7 @@ class Scheduler:
             with suppress(OSError):
                 trial.record.write(self._store)
         self._end(trial)
-        self._observe(self.plan, [trial], self._epochs)
+        self._announce([trial])
 
     def _set_aside(self, trial: Trial, state: State) -> None:
         """Record that a trial is no longer running. A pruned one keeps its curve and no weights."""
@@ -164,15 +170,7 @@ class Scheduler:
         return True
 
     def _replan(self) -> None:
-        own = {study.key for study in self.plan.studies}
-        for study in self._planner.plan(whole=True).studies if self._planner.filters else ():
-            if study.key not in own:
-                study.read(self._store)  # another driver may be advancing it
-        whole = self._planner.plan(whole=True)
-        whole.prepared = self._jobs.prepared_paths(whole.trials)
-        if whole.problems:  # cells whose data is away must not lose the keys under which they are stored
-            whole.origin = key_of(whole.origin, "incomplete")
-        write_manifest(self._store, whole)
+        self._manifest.is_outdated = True
         self.plan = self._planner.plan()
         self._by_key = {trial.key: trial for trial in self.plan.trials}
         # Studies go first, because each is a chain of trials.

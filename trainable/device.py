@@ -31,6 +31,8 @@ def _multiplies_bf16(device: torch.device) -> bool:
 def tune_process() -> None:
     """Process-wide settings for speed, made when a trial starts and never on import."""
     torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each shape, and a search has thousands
+    # oneDNN caches a kernel for each shape. This second cache, in front of its own, only holds more memory.
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "1")
     # glibc otherwise unmaps each large block when it is freed, and every step faults its pages in anew.
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

@@ -78,11 +78,12 @@ class BeamSearch:
             logits[..., END] = -torch.inf
             scores, parents, chosen = best_extensions(logits, offsets, width)
 
-            # An end counts only if it is among the step's `width` best extensions.
-            both = torch.cat([scores, ends], 1)
-            ends = ends.masked_fill_(ends < both.topk(min(width, both.shape[1])).values[:, -1:], -torch.inf)
-            history[..., position] = END
-            finished = finished.merged(_Pool(history, ends.double(), texts))
+            # An end counts only if it is among the step's `width` best extensions. Early steps have none.
+            if (ends >= scores[:, -1:]).any():
+                both = torch.cat([scores, ends], 1)
+                ends.masked_fill_(ends < both.topk(min(width, both.shape[1])).values[:, -1:], -torch.inf)
+                history[..., position] = END
+                finished = finished.merged(_Pool(history, ends.double(), texts))
 
             history = _pick(history, parents)
             history[..., position] = chosen = chosen.clamp_(max=len(self._hashing) - 1)
