@@ -15,7 +15,9 @@ SUITES = {
     "other layouts and sizes": (["models", "--wide", "--precision", "auto"], {}),
     "a CPU without bf16": (["models", "butd-train", "--precision", "auto"], {"ONEDNN_MAX_CPU_ISA": "AVX2"}),
     "overheads": (["overheads"], {}),
+    "preparation": (["preparation"], {}),
     "feature import": (["feature_import"], {}),
+    "annotation": (["annotation"], {}),
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -1,9 +1,9 @@
 """Time annotation: the parser, reading its results back, importing CoNLL-U, and building held-out splits.
 
-    python benchmarks/annotation.py CAPTIONS PARSER [--parsed 4000] [--workers 1 2] [--captions 617000]
+    python -m benchmarks.annotation [CAPTIONS PARSER] [--parsed 8000] [--workers 1 2] [--captions 617000]
 
-The parser runs on a sample of real captions. All else runs at full size and at a tenth of it, on
-distinct captions made by adding a numbered word to the sample's.
+The parser runs on a sample of the captions; the defaults are the demo's. All else runs at full
+size and at a tenth of it. Captions beyond those given are made by adding a numbered word to them.
 """
 
 import argparse
@@ -17,7 +17,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from benchmarks.processes import in_fresh_process, peak_mb
 from trainable.corpus.captions import read_captions
+from trainable.corpus.demo import fit_demo_parser, write_demo
 from trainable.store import Store
 from trainable.syntax.concept_pairs import resolve_pairs
 from trainable.syntax.conllu import Token, write_conllu
@@ -42,6 +44,14 @@ def timed(rows: Rows, work: str, captions: int) -> Iterator[None]:
     yield
     clock, processor = time.perf_counter() - clock, processor_seconds() - processor
     rows.append({"work": work, "captions": captions, "seconds": clock, "processor_seconds": processor})
+
+
+def sample_of(file: Path, count: int) -> list[tuple[str, ...]]:
+    captions = [caption for image in read_captions([file]) for caption in image.captions]
+    distinct = sorted({tuple(map(sys.intern, tokenize(caption))) for caption in captions} - {()})
+    random.Random(0).shuffle(distinct)
+    turns = (divmod(index, len(distinct)) for index in range(count))
+    return [distinct[place] + (f"n{turn}",) * bool(turn) for turn, place in turns]
 
 
 def numbered(parses: Sequence[Sentence], count: int) -> Iterator[list[Token]]:
@@ -69,19 +79,23 @@ def time_at_scale(rows: Rows, parses: Sequence[Sentence], count: int, scratch: P
 
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("file", type=Path, metavar="CAPTIONS")
-    options.add_argument("parser", type=Path, metavar="PARSER")
-    options.add_argument("--parsed", type=int, default=4000)
+    options.add_argument("file", nargs="?", type=Path, metavar="CAPTIONS")
+    options.add_argument("parser", nargs="?", type=Path, metavar="PARSER")
+    options.add_argument("--parsed", type=int, default=8000)
     options.add_argument("--workers", type=int, nargs="+", default=[1, 2])
     options.add_argument("--captions", type=int, default=617_000)
     options.add_argument("--json", action="store_true")
     arguments = options.parse_args()
+    if arguments.file and not arguments.parser:
+        options.error("give a parser with the captions")
 
-    captions = [caption for image in read_captions([arguments.file]) for caption in image.captions]
-    distinct = sorted({tuple(tokenize(caption)) for caption in captions} - {()})
-    sample = random.Random(0).sample(distinct, min(arguments.parsed, len(distinct)))
     rows: Rows = []
     with tempfile.TemporaryDirectory() as scratch:
+        if not arguments.file:
+            arguments.file, arguments.parser = Path(scratch, "captions.json"), Path(scratch, "parser")
+            write_demo(Path(scratch), max(20, arguments.parsed // CAPTIONS_PER_IMAGE))
+            in_fresh_process(fit_demo_parser, arguments.parser)
+        sample = sample_of(arguments.file, arguments.parsed)
         results = []
         for run, workers in enumerate(arguments.workers):
             store = Store(Path(scratch, f"run{run}"))
@@ -91,7 +105,7 @@ def main() -> None:
             raise SystemExit("The parses depend on the number of workers.")
         for count in (arguments.captions // 10, arguments.captions):
             time_at_scale(rows, results[0], count, Path(scratch))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    peak = peak_mb()
     if arguments.json:
         print(json.dumps({"timings": rows, "peak_memory_mb": peak}))
         return

@@ -1,6 +1,6 @@
 """Time the import of features against the disk's own speed, and the reading of captions.
 
-    python benchmarks/feature_import.py --images 4000 --captioned 123000 [--folder SCRATCH] [--json]
+    python -m benchmarks.feature_import --images 4000 --captioned 123000 [--folder SCRATCH] [--json]
 
 The inputs are synthetic, in COCO's shape: 36 × 2048 features and five captions an image. Each step runs
 in a fresh process, so that its peak memory is its own. Files are dropped from the page cache before they are
@@ -13,23 +13,22 @@ import base64
 import csv
 import json
 import os
-import resource
 import shutil
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
+from benchmarks.processes import in_fresh_process, peak_mb
 from trainable.corpus.captions import CaptionedImage, read_captions
 from trainable.corpus.feature_sources import open_features
 from trainable.corpus.feature_store import write_features
 from trainable.corpus.splits import assign_splits
+from trainable.digests import digest_files
 
 REGIONS, WIDTH, SIZE = 36, 2048, (640, 480)
 FEATURE_FORMATS = ("tsv", "hdf5", "npy", "npz")
@@ -101,6 +100,11 @@ def import_features(features: Path, boxes: Path | None, count: int, target: Path
         os.fsync(file.fileno())
 
 
+def fingerprint(files: list[Path], cache: Path) -> None:
+    os.environ["CAPSWEEP_CACHE"] = str(cache)
+    digest_files(files)
+
+
 def move_bytes(files: list[Path], written: int, target: Path) -> None:
     block = bytearray(BLOCK_BYTES)
     for path in files:
@@ -123,13 +127,8 @@ def measured(work: Callable[..., object], *arguments: Any) -> dict[str, float]:
     return {
         "seconds": time.perf_counter() - start,
         "cpu_seconds": time.process_time() - cpu_start,
-        "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        "peak_mb": peak_mb(),
     }
-
-
-def in_fresh_process(work: Callable[..., object], *arguments: Any) -> dict[str, float]:
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(measured, work, *arguments).result()
 
 
 def time_features(folder: Path, form: str, count: int) -> dict[str, Any]:
@@ -137,19 +136,22 @@ def time_features(folder: Path, form: str, count: int) -> dict[str, Any]:
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     store = folder / "store.h5"
     evict(files)
-    ours = in_fresh_process(import_features, features, boxes, count, store)
+    hashing = in_fresh_process(measured, fingerprint, files, folder / "cache")
+    evict(files)
+    ours = in_fresh_process(measured, import_features, features, boxes, count, store)
     written = store.stat().st_size
     store.unlink()
     evict(files)
-    disk = in_fresh_process(move_bytes, files, written, store)
+    disk = in_fresh_process(measured, move_bytes, files, written, store)
     input_mb = sum(path.stat().st_size for path in files) / 1e6
-    return {"format": form, "images": count, "input_mb": input_mb, **ours, "disk_seconds": disk["seconds"]}
+    others = {"disk_seconds": disk["seconds"], "hash_seconds": hashing["seconds"]}
+    return {"format": form, "images": count, "input_mb": input_mb, **ours, **others}
 
 
 def time_captions(folder: Path, form: str, count: int) -> dict[str, Any]:
     path = folder / "captions"
     in_fresh_process(make_captions, path, form, count)  # a child inherits its parent's peak memory
-    ours = in_fresh_process(read_corpus, path)
+    ours = in_fresh_process(measured, read_corpus, path)
     return {"format": form, "images": count, "input_mb": path.stat().st_size / 1e6, **ours}
 
 
@@ -173,7 +175,7 @@ def main() -> None:
     if options.json:
         print(json.dumps(results, indent=2))
         return
-    columns = ("images", "input_mb", "seconds", "cpu_seconds", "disk_seconds", "peak_mb")
+    columns = ("images", "input_mb", "seconds", "cpu_seconds", "disk_seconds", "hash_seconds", "peak_mb")
     print(f"{'format':10}" + "".join(f"{column:>14}" for column in columns))
     for result in results:
         cells = (f"{round(result[column], 1):,}" if column in result else "" for column in columns)

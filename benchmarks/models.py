@@ -57,6 +57,12 @@ _VARIANTS: dict[str, dict[str, Any]] = {
 }
 WIDE_CASES = {
     f"{model}-train-{name}": Case("train", model, (400 if "size" in settings else 100, 1500), settings)
+    for model in ("butd", "butr", "m2", "ort")
+    for name, settings in _VARIANTS.items()
+} | {
+    f"{model}-beam5-{name}": Case(
+        "decode", model, (500 if "size" in settings else 50, 2000), _decoding(5) | settings
+    )
     for model in ("butd", "ort")
     for name, settings in _VARIANTS.items()
 }
@@ -74,7 +80,7 @@ def measure(store: Store, name: str, precision: str, repeats: int = 2) -> dict[s
     passes = _decoding_passes(cell) if case.work == "decode" else _epochs(cell, case.work)
     next(passes)  # warms up
     seconds = median(next(passes) for _ in range(repeats))
-    flops = images * _flops_per_image(store, case, settings.used)
+    flops = images * _flops_per_image(store, name)
     result = {
         "case": name,
         "precision": str(cell.dtype).removeprefix("torch."),
@@ -112,11 +118,13 @@ def _decoding_passes(cell: Cell) -> Iterator[float]:
         yield _seconds(lambda: describer.split(loader))
 
 
-def _flops_per_image(store: Store, case: Case, settings: dict[str, Any]) -> float:
+@cache
+def _flops_per_image(store: Store, name: str) -> float:
     """In the matrix products that we really do, on one batch, with no arithmetic on padding."""
+    case = (CASES | WIDE_CASES)[name]
     images = 1 if case.work == "decode" else 10 if case.work == "self_critical" else 20
-    changes = {"train.max_epochs": 1, "self_critical.max_epochs": 1}
-    cell = _OnCpu(**vars(make_cell(store, resolve(settings | changes), images)))
+    once = {"train.max_epochs": 1, "self_critical.max_epochs": 1}
+    cell = _OnCpu(**vars(make_cell(store, resolve({"model": case.model, **case.settings, **once}), images)))
     with FlopCounterMode(display=False) as counter:
         next(_decoding_passes(cell) if case.work == "decode" else _epochs(cell, case.work), None)
     return counter.get_total_flops() / images

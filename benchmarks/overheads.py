@@ -1,4 +1,4 @@
-"""What capsweep itself costs: starting, planning, scheduling, preparing, and memory. It starts a private Ray.
+"""What capsweep itself costs: starting, planning, scheduling and memory. It starts a private Ray.
 
 python -m benchmarks.overheads [--json] [PART...]
 """
@@ -6,11 +6,7 @@ python -m benchmarks.overheads [--json] [PART...]
 import argparse
 import json
 import multiprocessing
-import resource
-import subprocess
-import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +14,7 @@ from typing import Any
 
 import psutil
 
+from benchmarks.processes import api_seconds, command_seconds, in_fresh_process, peak_mb
 from sweeps.request import Request
 from trainable.store import Store
 
@@ -25,12 +22,6 @@ _TRIVIAL = {
     "data": {"demo": {"images": 20}},
     "base": {"size": "tiny", "train.max_epochs": 1, "text.max_words": 5},
 }
-
-
-def _command(folder: Path, *arguments: str) -> float:
-    started = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "sweeps", *arguments], cwd=folder, capture_output=True, check=True)
-    return round(time.perf_counter() - started, 2)
 
 
 def _write_seeds(folder: Path, name: str, count: int) -> str:
@@ -41,14 +32,24 @@ def _write_seeds(folder: Path, name: str, count: int) -> str:
 
 def scheduling(folder: Path) -> dict[str, Any]:
     """Each trial trains, validates, decodes, scores and is mirrored to MLflow."""
-    few = _command(folder, "run", _write_seeds(folder, "few.yaml", 2), "--workspace", "few")
-    many = _command(folder, "run", _write_seeds(folder, "many.yaml", 202))
+    few = command_seconds(folder, "run", _write_seeds(folder, "few.yaml", 2), "--workspace", "few")
+    many = command_seconds(folder, "run", _write_seeds(folder, "many.yaml", 202))
     return {
         "2_trials_seconds": few,
         "202_trials_seconds": many,
         "seconds_a_trial": round((many - few) / 200, 3),
-        "finished_again_seconds": _command(folder, "run", "many.yaml"),
+        "finished_again_seconds": command_seconds(folder, "run", "many.yaml"),
+        "api_202_trials_seconds": api_seconds(folder, "run", "many.yaml", "api"),
     }
+
+
+def studies(folder: Path) -> dict[str, Any]:
+    """50 studies of 4 trials."""
+    grid = {"model": "butr", "train.batch_size": list(range(20, 70))}
+    search = {"gradnorm.alpha": {"low": 0.5, "high": 4.0, "trials": 4}}
+    sweep = _TRIVIAL | {"grid": grid, "search": search, "metrics": ["bleu", "rouge", "cider"]}
+    (folder / "studies.yaml").write_text(json.dumps(sweep))
+    return {"200_trials_seconds": command_seconds(folder, "run", "studies.yaml", "--workspace", "studies")}
 
 
 def listing(folder: Path) -> dict[str, Any]:
@@ -56,7 +57,7 @@ def listing(folder: Path) -> dict[str, Any]:
     grid = {"planning": ["standard", "interleave"], "decode.beam": [1, 2, 3, 4, 5], "seed": list(range(500))}
     (folder / "large.yaml").write_text(json.dumps(_TRIVIAL | {"grid": grid}))
     options = ["large.yaml", "--workspace", "large"]
-    _command(
+    command_seconds(
         folder,
         "train",
         *options,
@@ -68,8 +69,8 @@ def listing(folder: Path) -> dict[str, Any]:
         "decode.beam=1",
     )
     found = {
-        "help_seconds": _command(folder, "--help"),
-        "plan_new_seconds": _command(folder, "plan", *options),
+        "help_seconds": command_seconds(folder, "--help"),
+        "plan_new_seconds": command_seconds(folder, "plan", *options),
     }
     store, trials = (
         Store(folder / "large"),
@@ -80,39 +81,10 @@ def listing(folder: Path) -> dict[str, Any]:
         replace(record, key=trial.key, settings=trial.settings, history={"train": record.epochs * 30}).write(
             store
         )
-    return found | {
-        f"{verb}_finished_seconds": _command(folder, verb, *options) for verb in ("plan", "status")
-    }
-
-
-def preparation(folder: Path) -> dict[str, Any]:
-    """Tokenising, fitting 1,000 pieces and encoding with a plan, at COCO's size and at a tenth of it."""
-    return {f"{images * 5}_captions": _fresh(_prepare_text, folder, images) for images in (12_340, 123_400)}
-
-
-def _prepare_text(folder: Path, images: int) -> dict[str, Any]:
-    from benchmarks.workload import random_captions
-    from trainable.preparation.data_config import DataConfig
-    from trainable.preparation.preparer import Preparer
-    from trainable.preparation.sources import Sources
-    from trainable.recipes import resolve
-
-    class TextOnly(Preparer):
-        _features_path = "store.json"  # `benchmarks.feature_import` times the features
-
-    with (folder / "captions.csv").open("w") as file:
-        file.write("image,caption\n")
-        for part in range(0, images * 5, 10_000):
-            captions = random_captions(min(10_000, images * 5 - part), seed=part)
-            file.writelines(
-                f"{index // 5}.jpg,{' '.join(words)}\n" for index, words in enumerate(captions, part)
-            )
-    started = time.process_time()
-    preparer = TextOnly(
-        Sources(DataConfig(captions=folder / "captions.csv")), Store(folder / f"text-{images}")
-    )
-    preparer.prepare([resolve({"vocab": 1000, "planning": "interleave", "tags": "idle"})], ["val"])
-    return {"seconds": round(time.process_time() - started, 1), "peak_mb": _peak_mb()}
+    for verb in ("plan", "status"):
+        found[f"{verb}_finished_seconds"] = command_seconds(folder, verb, *options)
+        found[f"api_{verb}_finished_seconds"] = api_seconds(folder, verb, "large.yaml", "large")
+    return found
 
 
 def memory(folder: Path) -> dict[str, Any]:
@@ -122,7 +94,14 @@ def memory(folder: Path) -> dict[str, Any]:
         shares = [
             share.result() for share in [readers.submit(_read_features, store, barrier) for _ in range(2)]
         ]
-    beams = {f"beam_100_{images}_images_peak_mb": _fresh(_decode, store, images) for images in (16, 96)}
+    beams = {
+        f"{name}_beam_100_{images}_images_peak_mb": in_fresh_process(_decode, store, assigned, images)
+        for name, assigned, sizes in (
+            ("m2", {"model": "m2"}, (16, 96)),
+            ("ort_sequential", {"model": "ort", "planning": "sequential"}, (8, 32)),  # the largest caches
+        )
+        for images in sizes
+    }
     return {"features_mb": 2000 * 36 * 2048 * 2 // 10**6, "held_by_two_readers_mb": sum(shares)} | beams
 
 
@@ -147,29 +126,20 @@ def _read_features(store: str, barrier: Any) -> int:
     return held // 10**6
 
 
-def _decode(store: str, images: int) -> int:
+def _decode(store: str, assigned: dict[str, Any], images: int) -> int:
+    from benchmarks.workload import make_cell
     from trainable.decoding.captioning import Describer
     from trainable.device import tune_process
     from trainable.recipes import resolve
-    from trainable.training.stages import Cell
 
     tune_process()
-    cell = Cell(Store(store), resolve({"model": "m2"}), _make_features(store))
+    cell = make_cell(Store(store), resolve(assigned), 2000)
     model = cell.model(None).to(cell.device, cell.dtype).eval()
     Describer(model, cell.layout, 100, 5).split(cell.loader([str(image) for image in range(images)]))
-    return _peak_mb()
+    return peak_mb()
 
 
-def _fresh(function: Any, *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
-
-
-def _peak_mb() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000
-
-
-PARTS = {part.__name__: part for part in (scheduling, listing, preparation, memory)}
+PARTS = {part.__name__: part for part in (scheduling, studies, listing, memory)}
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Generic, TypeVar
 
+from trainable.corpus.captions import MAX_CAPTION_WORDS
 from trainable.errors import InputError
 from trainable.syntax.isolation import isolated
 
@@ -11,7 +12,7 @@ Words = tuple[str, ...]
 Result = TypeVar("Result")
 
 BATCH_SENTENCES = 1000
-MAX_WORDS = 250  # parsing takes cubic time
+MAX_WORDS = MAX_CAPTION_WORDS  # but counted after tokenising; parsing takes cubic time
 
 
 def batches(sentences: Iterable[Words]) -> list[list[Words]]:

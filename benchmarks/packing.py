@@ -1,0 +1,59 @@
+"""The throughput of whole trials side by side on one device, against one at a time."""
+
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from typing import Any
+
+import torch
+
+from benchmarks.workload import make_cell
+from trainable.decoding.outputs import generate_outputs
+from trainable.device import tune_process
+from trainable.estimates import CorpusShape, estimate
+from trainable.recipes import resolve
+from trainable.records import weights_path
+from trainable.store import Store
+from trainable.training.checkpoints import Checkpoints
+
+FLICKR8K = (6000, 1000)  # images for training and for validation
+
+
+def packing(
+    store: Store, assigned: dict[str, Any], images: tuple[int, int] = FLICKR8K, trials: int = 4
+) -> dict[str, Any]:
+    """Workers are reused and have one core each, as Ray's have."""
+    make_cell(store, resolve(assigned), *images)
+    with ProcessPoolExecutor(trials, get_context("spawn")) as workers:
+
+        def together(keys: list[str]) -> tuple[float, int]:
+            started = time.monotonic()
+            running = [workers.submit(_trial, store.location, assigned, images, key) for key in keys]
+            reserved = max(trial.result() for trial in running)
+            return (time.monotonic() - started) / len(keys), reserved
+
+        together([f"warm-{number}" for number in range(trials)])
+        alone, reserved = min(together([key]) for key in ("first", "second"))
+        packed, _ = together([f"packed-{number}" for number in range(trials)])
+    return {
+        "case": f"packing-{assigned['model']}-{assigned['size']}",
+        "seconds_alone": round(alone, 2),
+        "seconds_packed": round(packed, 2),
+        "gain": round(alone / packed, 2),
+        "reserved_gib": round(reserved / 2**30, 1),
+        "estimated_gib": round(estimate(resolve(assigned), CorpusShape()).gpu_bytes / 2**30, 1),
+    }
+
+
+def _trial(location: str, assigned: dict[str, Any], images: tuple[int, int], key: str) -> int:
+    tune_process()
+    torch.set_num_threads(1)
+    store = Store(location)
+    cell = make_cell(store, resolve(assigned), *images)
+    training = cell.training("train", None, Checkpoints(store, key), 600)
+    for _ in training.run():
+        pass
+    store.write_arrays(weights_path(key), training.named_best_weights())
+    generate_outputs(cell.trained_model(key), cell.layout, cell.settings, cell.split_loader("val"), None)
+    store.delete(f"models/{key}")
+    return torch.cuda.max_memory_reserved()
