@@ -28,7 +28,7 @@ Part = Literal["features", "boxes"]
 Arrays = dict[str, NDArray[Any]]
 
 SIDES = ("image_w", "image_h")
-_MAX_THREADS, _FILES_AHEAD = 8, 32
+_MAX_THREADS, _FILES_AT_ONCE = 8, 16
 _MAX_FILE_BYTES = MAX_REGIONS * MAX_FEATURE_WIDTH * 8
 _NPZ_NAMES = {"features": ("feat", "features", "feats", "x"), "boxes": ("boxes", "bbox", "box")}
 
@@ -61,13 +61,18 @@ class ArrayFolder:
         return "boxes" in _array_bytes(self._first, ["features", "boxes"], must_exist=False)
 
     def load(self, entries: Sequence[str], parts: Sequence[Part]) -> Iterator[Arrays]:
+        def read(batch: Sequence[str]) -> list[Arrays]:
+            return [_parsed(entry, _array_bytes(entry, parts)) for entry in batch]
+
         # Reading and inflating release the interpreter's lock, and inflating is most of the work.
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
-            reads = (threads.submit(_array_bytes, entry, parts) for entry in entries)
-            ahead = deque(islice(reads, _FILES_AHEAD))
-            for entry in entries:
+        count = min(os.cpu_count() or 1, _MAX_THREADS)
+        with ThreadPoolExecutor(count) as threads:
+            starts = range(0, len(entries), _FILES_AT_ONCE)
+            reads = (threads.submit(read, entries[start : start + _FILES_AT_ONCE]) for start in starts)
+            ahead = deque(islice(reads, count + 1))
+            while ahead:
+                yield from ahead.popleft().result()
                 ahead.extend(islice(reads, 1))
-                yield _parsed(entry, ahead.popleft().result())
 
 
 class Hdf5File:
