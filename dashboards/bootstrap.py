@@ -85,7 +85,7 @@ class Bootstrap:
         ]
         terms = [[[(place[arm], sign) for arm, sign in term] for term in own.terms] for own in contrasts]
         question = [_method(), self._store.location, sorted(self._paths), key, scored, terms]
-        stored = Snapshot([]).remembered(question, answer)
+        stored = Snapshot(list).remembered(question, answer)
         if any(each and each["estimate"]["p"] is None for each in stored):
             stored = answer()  # the statistics that were missing may be back
         estimates = iter(holm([Estimate(**each["estimate"]) for each in stored if each]))

@@ -57,6 +57,8 @@ class Planner:
         self.extremes: dict[str, list[Trial]] = {}
         self._trials: dict[frozenset[Any], Trial] = {}
         self._answers: dict[Hashable, Any] = {}
+        # By cell and study: the values asked for so far, and the trials that they give.
+        self._attempted: dict[tuple[int, str], tuple[list[dict[str, Any]], list[Trial]]] = {}
         self._problems: dict[str, None] = {}
 
     def plan(self, whole: bool = False) -> Plan:
@@ -111,8 +113,10 @@ class Planner:
             root = root or study.key
             if study.key not in studies:
                 studies[study.key] = study
-                asked = [tuple(attempt.values.items()) for attempt in study.attempts]
-                attempts = self._once((study.key, *asked), partial(self._attempts, study, anchor, space))
+                asked, slot = [attempt.values for attempt in study.attempts], (id(cell), study.key)
+                if slot not in self._attempted or self._attempted[slot][0] != asked:
+                    self._attempted[slot] = asked, self._attempts(study, anchor, space)
+                attempts = self._attempted[slot][1]
                 study.trial_keys = [trial.key for trial in attempts]
                 for trial in attempts:
                     trials.setdefault(trial.key, trial).search = root

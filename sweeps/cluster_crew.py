@@ -41,7 +41,9 @@ class ClusterCrew(Crew):
             return ()
         stored = None
         if model != "depccg":
-            stored = ship(self._store, folder or model_files.released_folder(), model == "parser")
+            folder = folder or model_files.released_folder()
+            listing = model_files.parser_files if model == "parser" else model_files.tagger_files
+            stored = ship(self._store, folder, listing(folder))
         return [_Guest(node, model, self._store.location, stored, _versions(model)) for node in nodes]
 
 

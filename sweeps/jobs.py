@@ -1,7 +1,6 @@
 """Turns planned trials into jobs, preparing whatever they read."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from search_spaces.plan import Trial
@@ -70,6 +69,10 @@ class Jobs:
             if folder == store.local_root / DEMO_PARSER:
                 stored[source] = DEMO_PARSER
             elif isinstance(folder, Path):
-                with suppress(InputError):  # the metrics that need it have been announced as missing
-                    stored[source] = ship(store, folder, source == "parser")
+                listing = model_files.parser_files if source == "parser" else model_files.tagger_files
+                try:
+                    models = listing(folder)
+                except InputError:
+                    continue  # the metrics that need it have been announced as missing
+                stored[source] = ship(store, folder, models)
         return stored

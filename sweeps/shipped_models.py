@@ -1,16 +1,15 @@
 """Other nodes get Stanza's models through the store."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from trainable.digests import digest_files
 from trainable.store import Store
-from trainable.syntax import model_files
 
 
-def ship(store: Store, folder: Path, is_parser: bool) -> str:
-    """Where the store holds a copy of the parser or the tagger in `folder`."""
-    models = model_files.parser_files(folder) if is_parser else model_files.tagger_files(folder)
+def ship(store: Store, folder: Path, models: Sequence[Path]) -> str:
+    """Where the store holds a copy of `folder` with only these of its files."""
     files = [folder / "resources.json", *models]
 
     def copy(target: Path) -> None:

@@ -5,6 +5,7 @@ import torch
 
 from trainable.models.inputs import Regions, Sequences
 from trainable.models.registry import build_model
+from trainable.progress import Progress
 from trainable.recipes import resolve
 from trainable.text.planning import Layout
 from trainable.text.vocabulary import END, START, Vocabulary
@@ -89,3 +90,17 @@ def as_sequences(captions, device="cpu", extra=0):
 
 def toy_layout(units, tags=(), planning="standard", max_words=3, max_pieces=3):
     return Layout(planning, Vocabulary(tuple(units), tuple(tags)), max_words, max_pieces)
+
+
+class Steps(Progress):
+    """Counts the steps of tracked work, and can interrupt."""
+
+    def __init__(self, interrupt_at=None):
+        self.count, self._interrupt_at = 0, interrupt_at
+
+    def track(self, items, label, total):
+        for item in items:
+            if self.count == self._interrupt_at:
+                raise KeyboardInterrupt
+            self.count += 1
+            yield item

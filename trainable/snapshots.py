@@ -20,7 +20,7 @@ def stamp(file: str | Path) -> tuple[str, bool]:
     """A text that changes whenever `file` does, and whether the file is old enough to be sure of that."""
     try:
         state = os.stat(file)  # noqa: PTH116
-    except OSError:
+    except (OSError, ValueError):
         return "absent", True
     # The change time catches edits that restore the size and the modification time.
     text = f"{state.st_dev} {state.st_ino} {state.st_size} {state.st_mtime_ns} {state.st_ctime_ns}"
@@ -28,23 +28,30 @@ def stamp(file: str | Path) -> tuple[str, bool]:
 
 
 class Snapshot:
-    """The names and stamps of some files. Take it before reading them."""
+    """The names and stamps of the files that `listing` gives. Take it before reading them."""
 
-    def __init__(self, files: Iterable[str | Path]) -> None:
-        digest, self._is_settled = hashlib.sha256(), True
-        for file in files:
+    def __init__(self, listing: Callable[[], Iterable[str | Path]]) -> None:
+        digest, self._listing, self.is_settled = hashlib.sha256(), listing, True
+        for file in listing():
             text, is_settled = stamp(file)
             digest.update(f"{file}\0{text}\0".encode(errors="surrogateescape"))
-            self._is_settled &= is_settled
+            self.is_settled &= is_settled
         self.state = digest.hexdigest()
 
-    def remembered(self, question: Any, answer: Callable[[], Answer]) -> Answer:
+    def has_changed(self) -> bool:
+        return Snapshot(self._listing).state != self.state
+
+    def remembered(
+        self, question: Any, answer: Callable[[], Answer], on_change: Callable[[], None] = lambda: None
+    ) -> Answer:
         """The JSON value `answer()`, computed again only if `question` or one of the files has changed."""
         key = key_of(question, self.state)
         known: Answer | None = recall(key)
         if known is None:
             known = answer()
-            if self._is_settled:
+            if self.has_changed():  # this state could return, as when a link is switched back
+                on_change()
+            elif self.is_settled:
                 remember(key, known)
         return known
 

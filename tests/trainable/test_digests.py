@@ -4,22 +4,10 @@ import time
 
 import pytest
 
+from tests.toys import Steps
 from trainable.digests import digest_files
 from trainable.errors import InputError
 from trainable.keys import key_of
-from trainable.progress import Progress
-
-
-class Reads(Progress):
-    def __init__(self, interrupt_at=None):
-        self.count, self._interrupt_at = 0, interrupt_at
-
-    def track(self, items, label, total):
-        for item in items:
-            if self.count == self._interrupt_at:
-                raise KeyboardInterrupt
-            self.count += 1
-            yield item
 
 
 @pytest.fixture
@@ -47,8 +35,8 @@ def test_an_edit_that_keeps_size_and_modification_time_changes_the_digest(tmp_pa
 
 def test_each_file_is_read_once_whatever_the_selection_and_despite_an_interruption(files, settled):
     with pytest.raises(KeyboardInterrupt):
-        digest_files(files, Reads(interrupt_at=100))
-    reads = Reads()
+        digest_files(files, Steps(interrupt_at=100))
+    reads = Steps()
     for chosen in (files[:500], files[::-3], files, [files[7], files[7]]):
         assert digest_files(chosen, reads) == plain_digest(chosen)
     assert reads.count == 600
@@ -60,7 +48,7 @@ def test_each_file_is_read_once_whatever_the_selection_and_despite_an_interrupti
 
 def test_a_file_just_written_is_not_trusted_to_stay(files, monkeypatch):
     monkeypatch.setattr("trainable.snapshots._SETTLING_NS", 10**15)
-    reads = Reads()
+    reads = Steps()
     assert digest_files(files[:5], reads) == digest_files(files[:5], reads)
     assert reads.count == 10
 

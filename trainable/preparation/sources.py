@@ -1,16 +1,14 @@
 """A user's data, read lazily, and the digests that say which version of it a result came from."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
 
 from trainable.corpus.backbone import Backbone
 from trainable.corpus.captions import CaptionedImage, images_by_name, read_captions
 from trainable.corpus.demo import DEMO_REVISION, write_demo
 from trainable.corpus.feature_sources import FeatureSource, open_features
-from trainable.corpus.image_folders import files_below
 from trainable.corpus.image_ids import some_of
 from trainable.corpus.splits import SPLITS, Corpus, assign_splits, read_published_splits
 from trainable.digests import digest_files
@@ -18,16 +16,13 @@ from trainable.errors import InputError
 from trainable.estimates import CorpusShape, shape_of
 from trainable.keys import key_of
 from trainable.preparation.data_config import DataConfig
+from trainable.preparation.data_memory import DataMemory
 from trainable.progress import SILENT, Progress
-from trainable.provenance import code_digest
-from trainable.snapshots import Snapshot
 from trainable.store import Store, node_cache
 from trainable.syntax.concept_pairs import HELDOUT_SETS, ConceptPair, describe, resolve_pairs
 from trainable.syntax.sources import SyntaxSources
 
 FEATURES_REVISION = 1
-_CHANGED = "changed while this command ran. Run it again."
-Answer = TypeVar("Answer")
 Part = tuple[str | None, str]  # a split of the corpus (None) or of a published held-out set
 
 
@@ -39,11 +34,11 @@ class Sources:
 
     def __init__(self, config: DataConfig, progress: Progress = SILENT) -> None:
         self.config, self.progress = config, progress
-        self._answers: dict[Hashable, Any] = {}
+        self._memory = DataMemory(config, lambda: self._files)
 
     @property
     def features(self) -> FeatureSource:
-        return self._once("features", self._open_features)
+        return self._memory.once("features", self._open_features)
 
     @cached_property
     def syntax(self) -> SyntaxSources:
@@ -58,13 +53,15 @@ class Sources:
     @property
     def skipped(self) -> list[int]:
         """How many images, and how many captions, are in no split."""
-        return self._text_fact(
+        return self._memory.text_fact(
             "skipped", lambda: [self._corpus.skipped_images, self._corpus.skipped_captions]
         )
 
     @property
     def shape(self) -> CorpusShape:
-        return CorpusShape(**self._text_fact("shape", lambda: asdict(shape_of(self.pool(None, "train")))))
+        return CorpusShape(
+            **self._memory.text_fact("shape", lambda: asdict(shape_of(self.pool(None, "train"))))
+        )
 
     def pairs(self, heldout: str | None) -> tuple[ConceptPair, ...]:
         if heldout is None:
@@ -73,7 +70,7 @@ class Sources:
             known = ", ".join([*HELDOUT_SETS, *self.config.pairs])
             raise InputError(f"heldout: '{heldout}' is none of {known}. Define it under data.pairs.")
         names = self.config.pairs.get(heldout, [heldout])
-        return self._once(("pairs", heldout), lambda: resolve_pairs(names, self.config.synonyms))
+        return self._memory.once(("pairs", heldout), lambda: resolve_pairs(names, self.config.synonyms))
 
     def is_derived(self, heldout: str | None) -> bool:
         """Whether the splits come from parsing the captions."""
@@ -81,10 +78,12 @@ class Sources:
 
     def pool(self, heldout: str | None, split: str) -> list[CaptionedImage]:
         """The images of a split or, for a split made by holding pairs out, those that it is chosen from."""
-        return self._once(("pool", heldout, split), lambda: self._union(self._parts(heldout, split)))
+        if not self.is_derived(heldout):
+            return self._given(heldout, split)
+        return self._memory.once(("pool", split), lambda: self._union(self._parts(heldout, split)))
 
     def pool_size(self, heldout: str | None, split: str) -> int:
-        return self._text_fact(("size", heldout, split), lambda: len(self.pool(heldout, split)))
+        return self._memory.text_fact(("size", heldout, split), lambda: len(self.pool(heldout, split)))
 
     def split_key(self, heldout: str | None, split: str) -> str:
         """Of the split's ids and captions."""
@@ -97,31 +96,37 @@ class Sources:
             return key_of([(image.id, image.captions) for image in self.pool(heldout, split)])
 
         question = ("key", heldout, split)
-        return self._once(question, derived) if self.is_derived(heldout) else self._text_fact(question, given)
+        return (
+            self._memory.once(question, derived)
+            if self.is_derived(heldout)
+            else self._memory.text_fact(question, given)
+        )
 
     def tags_identity(self, tag_set: str) -> str:
-        return self._once(("tags", tag_set), lambda: self.syntax.identity(tag_set))
+        return self._memory.once(("tags", tag_set), lambda: self.syntax.identity(tag_set))
 
     def features_identity(self, heldout: str | None, splits: Sequence[str]) -> str:
         """Covers only the files that hold these splits' features."""
         parts = sorted({part for split in splits for part in self._parts(heldout, split)})
-        return self._features_fact(("features", *parts), lambda: self._digest_features(self._union(parts)))
+        return self._memory.features_fact(
+            ("features", *parts), lambda: self._digest_features(self._union(parts))
+        )
 
     @property
     def features_key(self) -> str:
         """Of all images' features."""
-        return self._features_fact("features key", self._present_features_key)
+
+        def key() -> str:
+            return key_of(self._digest_features(self.all_images), [image.id for image in self.all_images])
+
+        return self._memory.features_fact("features key", key)
 
     def check_features(self) -> None:
-        """After reading them, so that they are never stored under the key of an earlier version."""
-        if self.features_key != self._present_features_key():
-            raise InputError(f"The features or photographs {_CHANGED}")
+        """After reading them, so that they are never stored under the keys of an earlier version."""
+        self._memory.check_features()
 
     def has_boxes(self) -> bool:
-        return self._features_fact("boxes", lambda: self.features.has_boxes())
-
-    def _present_features_key(self) -> str:
-        return key_of(self._digest_features(self.all_images), [image.id for image in self.all_images])
+        return self._memory.features_fact("boxes", lambda: self.features.has_boxes())
 
     def _digest_features(self, images: Sequence[CaptionedImage]) -> str:
         if self.config.demo:
@@ -157,11 +162,11 @@ class Sources:
     def _images(self) -> list[CaptionedImage]:
         if not self._files.captions:
             raise InputError("data.captions is not set. Name your captions file, or use `data: demo`.")
-        return self._read("captions", lambda: read_captions(self._files.captions))
+        return self._memory.read_text("captions", lambda: read_captions(self._files.captions))
 
     @property
     def _corpus(self) -> Corpus:
-        return self._read("corpus", lambda: assign_splits(self._images, dict(self.config.splits)))
+        return self._memory.read_text("corpus", lambda: assign_splits(self._images, dict(self.config.splits)))
 
     def _open_features(self) -> FeatureSource:
         files = self._files
@@ -176,12 +181,11 @@ class Sources:
             return [(heldout, split)]
         return [(None, "val"), (None, "test")] if split == "test" else [(None, "train")]
 
+    def _given(self, heldout: str | None, split: str) -> list[CaptionedImage]:
+        return (self._corpus.splits if heldout is None else self._published(heldout))[split]
+
     def _union(self, parts: Sequence[Part]) -> list[CaptionedImage]:
-        images = {
-            image.id: image
-            for heldout, split in parts
-            for image in (self._corpus.splits if heldout is None else self._published(heldout))[split]
-        }
+        images = {image.id: image for part in parts for image in self._given(*part)}
         return [images[name] for name in sorted(images)]
 
     def _published(self, heldout: str) -> dict[str, list[CaptionedImage]]:
@@ -200,59 +204,4 @@ class Sources:
                 for split in SPLITS
             }
 
-        return self._read(("published", heldout), read)
-
-    @property
-    def _text_files(self) -> list[Path]:
-        lists = [path for _, paths in self.config.splits for path in paths]
-        return [*self._files.captions, *lists, *self.config.heldout_splits.values()]
-
-    @cached_property
-    def _text_snapshot(self) -> Snapshot:
-        return Snapshot(self._text_files)
-
-    @cached_property
-    def _features_snapshot(self) -> Snapshot:
-        def below(path: Path) -> Iterator[str | Path]:
-            yield from files_below(path) if path.is_dir() else [path]
-
-        files, backbone = self._files, Path(self.config.backbone)
-        roots = [files.features, files.boxes, files.images, backbone if backbone.is_absolute() else None]
-        return Snapshot(file for root in roots if root for file in below(root))
-
-    def _text_fact(self, question: Hashable, answer: Callable[[], Answer]) -> Answer:
-        return self._once(question, lambda: self._text_snapshot.remembered([self._context, question], answer))
-
-    def _features_fact(self, question: Hashable, answer: Callable[[], Answer]) -> Answer:
-        def find() -> Answer:
-            context = [self._context, self._text_snapshot.state]
-            return self._features_snapshot.remembered([context, question], answer)
-
-        return self._once(question, find)
-
-    @cached_property
-    def _context(self) -> str:
-        return key_of(code_digest(), self.config.model_dump(mode="json"))
-
-    def _read(self, what: Hashable, reader: Callable[[], Answer]) -> Answer:
-        """Keys may have been recalled long before the text that they stand for is needed."""
-
-        def read() -> Answer:
-            before, content = self._text_snapshot.state, reader()
-            if Snapshot(self._text_files).state != before:
-                raise InputError(f"The captions or the lists of images {_CHANGED}")
-            return content
-
-        return self._once(what, read)
-
-    def _once(self, question: Hashable, answer: Callable[[], Answer]) -> Answer:
-        """Remembers refusals too, since every cell of a grid asks again."""
-        if question not in self._answers:
-            try:
-                self._answers[question] = answer()
-            except InputError as error:
-                self._answers[question] = error
-        found = self._answers[question]
-        if isinstance(found, InputError):
-            raise found.with_traceback(None)
-        return found  # type: ignore[no-any-return]
+        return self._memory.read_text(("published", heldout), read)

@@ -1,12 +1,14 @@
 """Deals batches of sentences to annotation workers, each as soon as it is free."""
 
 import threading
+from collections import deque
 from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Protocol
 
+from trainable import machine
 from trainable.progress import SILENT, Progress
 from trainable.syntax.annotator import Words
 from trainable.syntax.shards import Columns
@@ -38,68 +40,76 @@ class Crew:
         progress: Progress = SILENT,
     ) -> Generator[Columns, None, None]:
         """The annotations of each batch, as they are finished."""
-        todo: SimpleQueue[Sequence[Words] | None] = SimpleQueue()
-        outcomes: SimpleQueue[Columns | Exception | str] = SimpleQueue()
-        for batch in batches:
-            todo.put(batch)
+        deal = _Deal(len(batches))
+        outcomes: SimpleQueue[tuple[int, Columns] | Exception | str] = SimpleQueue()
+        threads: list[threading.Thread] = []
 
         def serve(worker: Worker, is_guest: bool) -> None:
-            batch = None
             try:
                 worker.wait_until_ready()
-                while batch := todo.get():
-                    outcomes.put(worker.annotate(batch))
+                while (index := deal.take(is_guest)) is not None:
+                    outcomes.put((index, worker.annotate(batches[index])))
             except Exception as error:
-                if batch:
-                    todo.put(batch)
                 outcomes.put(f"Going on without {worker}: {_last_line(error)}" if is_guest else error)
 
+        def start(worker: Worker, is_guest: bool) -> None:
+            cleanup.callback(worker.close)
+            threads.append(threading.Thread(target=serve, args=(worker, is_guest), daemon=True))
+            threads[-1].start()
+
+        def join_all() -> None:
+            for thread in threads:
+                thread.join()
+
         with ExitStack() as cleanup:
-
-            def start(worker: Worker, is_guest: bool) -> None:
-                thread = threading.Thread(target=serve, args=(worker, is_guest), daemon=True)
-                thread.start()
-                cleanup.enter_context(closing(worker))
-                threads.append(thread)
-
-            threads: list[threading.Thread] = []
-            cleanup.callback(_dismiss, threads, todo)
+            cleanup.callback(join_all)  # last, once the workers are closed
             wanted = min(len(batches), self._limit or len(batches))
             count = _own_workers(wanted)
             for rank in range(count):
                 start(ProcessWorker(model, folder, rank), False)
-            if count < wanted:
-                for guest in self._guests(model, folder, wanted - count):
-                    start(guest, True)
-            for _ in batches:
-                while isinstance(outcome := outcomes.get(), str):
-                    progress.note(outcome)
+            for guest in self._guests(model, folder, wanted - count) if count < wanted else ():
+                start(guest, True)
+            while deal.unfinished:
+                outcome = outcomes.get()
                 if isinstance(outcome, Exception):
                     raise outcome
-                yield outcome
+                if isinstance(outcome, str):
+                    progress.note(outcome)
+                elif outcome[0] in deal.unfinished:
+                    deal.unfinished.remove(outcome[0])
+                    yield outcome[1]
 
     def _guests(self, model: Model, folder: Path | None, most: int) -> Sequence[Worker]:
-        """Workers on other machines. One that fails or never starts costs only time."""
+        """Workers on other machines. One that fails, stalls or never starts costs only time."""
         return ()
 
 
-def _own_workers(wanted: int) -> int:
-    import psutil
-    from joblib import cpu_count  # which knows a container's quota
+class _Deal:
+    """Once no batch is new, this machine's workers also do those that guests still hold."""
 
-    count = max(1, min(wanted, workers_that_fit(cpu_count(), psutil.virtual_memory().available)))
+    def __init__(self, count: int) -> None:
+        self.unfinished = set(range(count))
+        self._new, self._lent, self._lock = deque(range(count)), deque[int](), threading.Lock()
+
+    def take(self, is_guest: bool) -> int | None:
+        with self._lock:
+            if self._new:
+                if is_guest:
+                    self._lent.append(self._new[0])
+                return self._new.popleft()
+            while self._lent and not is_guest:
+                if (index := self._lent.popleft()) in self.unfinished:
+                    return index
+        return None
+
+
+def _own_workers(wanted: int) -> int:
+    count = max(1, min(wanted, workers_that_fit(machine.cores(), machine.free_bytes())))
     if count > _SURELY_FITTING:
         import torch
 
         count = min(count, _SURELY_FITTING * torch.cuda.device_count() or count)
     return count
-
-
-def _dismiss(threads: Sequence[threading.Thread], todo: "SimpleQueue[Sequence[Words] | None]") -> None:
-    for _ in threads:
-        todo.put(None)
-    for thread in threads:
-        thread.join()
 
 
 def _last_line(error: Exception) -> str:

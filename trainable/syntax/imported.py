@@ -152,4 +152,4 @@ def _needs_met_by(file: Path) -> list[str]:
             )
         return needs
 
-    return list(Snapshot([file]).remembered(["conllu needs", FIELDS], look))
+    return list(Snapshot(lambda: [file]).remembered(["conllu needs", FIELDS], look))

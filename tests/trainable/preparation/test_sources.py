@@ -1,14 +1,16 @@
 """Keys are recalled between commands, and must never outlive the files that gave them."""
 
 import json
+import shutil
 import time
 
 import numpy as np
 import pytest
 
 from trainable.errors import InputError
+from trainable.keys import key_of
 from trainable.preparation import sources as module
-from trainable.preparation.data_config import DataConfig
+from trainable.preparation.data_config import DataConfig, Splits
 from trainable.preparation.preparer import Preparer
 from trainable.preparation.sources import Sources
 from trainable.recipes import resolve
@@ -113,3 +115,61 @@ def test_an_edit_between_planning_and_preparing_is_not_stored_under_the_old_key(
     assert store.sizes(f"prepared/{folder}") == {}
     Preparer(Sources(config), store, Crew(1)).prepare([cell], ["val"])
     assert store.sizes(f"prepared/{folder}")
+
+
+def test_another_setting_over_the_same_files_has_its_own_keys(config):
+    as_test = config.model_copy(update={"splits": Splits(test=config.splits.val)})
+    assert (Sources(config).pool_size(None, "test"), Sources(as_test).pool_size(None, "test")) == (0, 2)
+
+
+def test_nothing_is_remembered_of_files_just_written(config, monkeypatch):
+    monkeypatch.setattr("trainable.snapshots._SETTLING_NS", 10**15)
+    facts(config)
+    monkeypatch.delattr(module, "read_captions")
+    with pytest.raises(NameError):
+        facts(config)
+
+
+def test_a_link_switched_during_a_command_is_refused_and_leaves_no_wrong_key(config, tmp_path):
+    shutil.copytree(tmp_path / "features", tmp_path / "other")
+    np.save(tmp_path / "other/deep/1.npy", np.zeros((2, 4), np.float32))
+
+    def link_to(name):
+        (tmp_path / "current").unlink(missing_ok=True)
+        (tmp_path / "current").symlink_to(name)
+
+    link_to("features")
+    linked = config.model_copy(update={"features": tmp_path / "current"})
+    sources = Sources(linked)
+    sources.features_identity(None, ["train"])
+    link_to("other")
+    with pytest.raises(InputError, match="changed while this command ran"):
+        _ = sources.features_key
+    link_to("features")
+    assert Sources(linked).features_key == Sources(config).features_key
+
+
+def test_a_file_that_no_image_uses_may_change_during_a_command(config, tmp_path):
+    sources = Sources(config)
+    sources.features_identity(None, ["train"])
+    (tmp_path / "features/notes.txt").write_text("mine")
+    assert sources.features_key == Sources(config).features_key
+
+
+def test_a_backbone_in_the_working_folder_is_part_of_the_key(config, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("model/model.safetensors", *(f"photos/{image}.jpg" for image in range(6))):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(name)
+    changes = {"features": None, "boxes": None, "images": tmp_path / "photos", "backbone": "model"}
+    before = Sources(photographs := config.model_copy(update=changes)).features_key
+    (tmp_path / "model/model.safetensors").write_text("other weights")
+    assert Sources(photographs).features_key != before
+
+
+def test_a_published_split_is_in_the_order_of_its_names(config, tmp_path):
+    rows = "".join(f"{image},{name}.jpg,a dog\n" for image, name in enumerate("fedcba"))
+    (tmp_path / "captions.csv").write_text(f"image_id,file_name,caption\n{rows}")
+    published = {"train_images": ["f.jpg", "e.jpg"], "val_images": ["d.jpg"], "test_images": []}
+    (tmp_path / "published.json").write_text(json.dumps(published))
+    assert Sources(config).split_key("heldout_1", "train") == key_of([["1", ["a dog"]], ["0", ["a dog"]]])

@@ -2,31 +2,19 @@ import json
 import shutil
 import subprocess
 import sys
+import threading
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from tests.toys import Steps
 from trainable.errors import InputError
-from trainable.progress import Progress
 from trainable.store import Store
 from trainable.syntax import annotator
 from trainable.syntax.crew import Crew, _own_workers
 from trainable.syntax.sources import ANNOTATIONS_FOLDER, TAG_SETS, SyntaxSources
-
-
-class Batches(Progress):
-    """Counts the batches that were annotated, and can interrupt."""
-
-    def __init__(self, interrupt_at=None):
-        self.count, self._interrupt_at = 0, interrupt_at
-
-    def track(self, items, label, total):
-        for item in items:
-            if self.count == self._interrupt_at:
-                raise KeyboardInterrupt
-            self.count += 1
-            yield item
 
 
 @pytest.mark.parametrize("tag_set", TAG_SETS)
@@ -46,14 +34,14 @@ def test_an_interrupted_run_resumes_and_nothing_is_parsed_twice(
     sentences = sorted(set(map(tuple, grammar_words)))[:50]
     children = psutil.Process().children()
     with pytest.raises(KeyboardInterrupt):
-        sources.tags("pos", sentences, store, Batches(interrupt_at=2))
+        sources.tags("pos", sentences, store, Steps(interrupt_at=2))
     assert psutil.Process().children() == children
 
-    resumed = Batches()
+    resumed = Steps()
     assert sources.parses(sentences, store, resumed, Crew(2)) == sources.parse_generated(sentences)
     assert resumed.count == 3
 
-    again, others = Batches(), [*sentences[::-3], ()]
+    again, others = Steps(), [*sentences[::-3], ()]
     for tag_set in ("pos", "dep", "chunk"):
         assert sources.tags(tag_set, others, store, again) == sources.tag_generated(tag_set, others)
     assert again.count == 0
@@ -172,8 +160,28 @@ print(sorted({{"torch", "stanza", "depccg", "pandas", "h5py"}} & set(sys.modules
 def test_workers_are_as_many_as_cores_memory_cards_and_batches_allow(
     monkeypatch, cores, free_gib, cards, expected
 ):
-    memory = psutil.virtual_memory()._replace(available=free_gib * 2**30)
-    monkeypatch.setattr("joblib.cpu_count", lambda: cores)
-    monkeypatch.setattr("psutil.virtual_memory", lambda: memory)
+    monkeypatch.setattr("trainable.machine.cores", lambda: cores)
+    monkeypatch.setattr("trainable.machine.free_bytes", lambda: free_gib * 2**30)
     monkeypatch.setattr("torch.cuda.device_count", lambda: cards)
     assert _own_workers(100) == expected
+
+
+def test_a_stalled_guests_batch_is_done_here(grammar_model, grammar_words, store, monkeypatch):
+    class Stalled(Crew):
+        held, ended = [], threading.Event()
+
+        def _guests(self, *_):
+            return [
+                SimpleNamespace(wait_until_ready=lambda: None, annotate=self._stall, close=self.ended.set)
+            ]
+
+        def _stall(self, batch):
+            self.held.append(batch)
+            self.ended.wait()
+
+    monkeypatch.setattr(annotator, "BATCH_SENTENCES", 10)
+    monkeypatch.setattr("trainable.machine.cores", lambda: 1)
+    sources, steps = SyntaxSources(grammar_model), Steps()
+    sentences = sorted(set(map(tuple, grammar_words)))[:30]
+    assert sources.parses(sentences, store, steps, Stalled()) == sources.parse_generated(sentences)
+    assert (len(Stalled.held), steps.count) == (1, 3)
