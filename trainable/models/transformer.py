@@ -18,9 +18,9 @@ def attend(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate: float = 0.0, causal: bool = False
 ) -> Tensor:
     """Scaled dot-product attention over [batch, heads, length, head width], with dropout at `rate`."""
-    if query.is_cuda or not (rate or query.requires_grad):
+    if query.is_cuda or not (rate or query.requires_grad or query.dtype == torch.bfloat16):
         return nn.functional.scaled_dot_product_attention(query, key, value, bias, rate, causal)
-    # The CPU's fused kernel has no dropout, and in bf16 its backward pass is ten times slower than this.
+    # The CPU's fused kernel has no dropout, and in bf16 it is slower than this: twice, and ten times backward.
     logits = (query * query.shape[-1] ** -0.5) @ key.mT
     if causal:
         bias = logits.new_full(logits.shape[-2:], -torch.inf).triu_(1)

@@ -7,6 +7,7 @@ from tests import plain_models
 from tests.toys import DEVICES, as_regions, as_sequences, toy_captions, toy_images, toy_model
 from trainable.models.dropout import dropout
 from trainable.models.registry import MODELS, build_model
+from trainable.models.transformer import attend
 from trainable.recipes import resolve
 
 every_model = pytest.mark.parametrize("name", MODELS)
@@ -155,3 +156,13 @@ def test_ranking_loss_equals_the_plain_equations_and_ignores_plans_and_padding(p
     plain = plain_models.ranking_loss(vectors, sentences, 0.2, negatives)
     torch.testing.assert_close(fast, plain)
     assert_same_gradients(model, fast, plain)
+
+
+@pytest.mark.parametrize(("queries", "causal"), [(1, False), (5, False), (7, True)])
+def test_attention_in_bf16_is_that_of_fp32_rounded(queries, causal):
+    torch.manual_seed(0)
+    query, (key, value) = torch.randn(3, 2, queries, 64), torch.randn(2, 3, 2, 7, 64)
+    padding = None if causal else torch.tensor([0.0] * 5 + [-torch.inf] * 2).view(1, 1, 1, 7)
+    halved = [None if part is None else part.bfloat16() for part in (query, key, value, padding)]
+    expected = attend(query, key, value, padding, causal=causal)
+    torch.testing.assert_close(attend(*halved, causal=causal).float(), expected, atol=0.03, rtol=0)
