@@ -20,7 +20,7 @@ def attend(
     """Scaled dot-product attention over [batch, heads, length, head width], with dropout at `rate`."""
     if query.is_cuda or not (rate or query.requires_grad or query.dtype == torch.bfloat16):
         return nn.functional.scaled_dot_product_attention(query, key, value, bias, rate, causal)
-    # The CPU's fused kernel has no dropout, and in bf16 it is slower than this: twice, and ten times backward.
+    # The CPU's fused kernel has no dropout, and in bf16 it takes twice as long, and ten times backward.
     logits = (query * query.shape[-1] ** -0.5) @ key.mT
     if causal:
         bias = logits.new_full(logits.shape[-2:], -torch.inf).triu_(1)
