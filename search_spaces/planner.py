@@ -1,9 +1,9 @@
 """Works out a sweep's trials, their keys and their states. It changes nothing."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from math import prod
-from typing import Any, TypeVar
+from typing import Any
 
 from search_spaces.expansion import Cell, expand
 from search_spaces.plan import Plan, Study, Trial, state_of
@@ -14,13 +14,13 @@ from trainable.errors import InputError
 from trainable.identity import data_identity, evaluation_name, stage_keys
 from trainable.keys import key_of
 from trainable.leases import claimed
+from trainable.memo import Memo
 from trainable.preparation.sources import Sources
 from trainable.recipes import resolve
 from trainable.records import Record, read_record
 from trainable.store import Store
 
 _PREPARED = ("tags", "segmenter", "words.min_count")  # with the gates, those that the data could refuse
-Answer = TypeVar("Answer")
 
 
 class Planner:
@@ -56,7 +56,8 @@ class Planner:
         # By study: trials at the ends of its ranges, by which data that cannot serve them is refused early.
         self.extremes: dict[str, list[Trial]] = {}
         self._trials: dict[frozenset[Any], Trial] = {}
-        self._answers: dict[Hashable, Any] = {}
+        # Each step of each study plans again, so a cell that has not moved must cost next to nothing.
+        self._memo = Memo()
         # By cell and study: the values asked for so far, and the trials that they give.
         self._attempted: dict[tuple[int, str], tuple[list[dict[str, Any]], list[Trial]]] = {}
         self._problems: dict[str, None] = {}
@@ -105,11 +106,13 @@ class Planner:
         """Also enters what the row needs: for each stage that has searched settings, a study."""
         chosen: dict[str, Any] = {}
         root = None
-        for stage, space in self._once(id(cell), partial(self._spaces, cell)).items():
+        for stage, space in self._memo.once(id(cell), partial(self._spaces, cell)).items():
             anchor = cell.assigned | chosen | {"seed": cell.first_seed}
             if stage == "train":
                 anchor["self_critical"] = "none"
-            study = self._once((id(cell), stage, *chosen.items()), partial(self._study, stage, anchor, space))
+            study = self._memo.once(
+                (id(cell), stage, *chosen.items()), partial(self._study, stage, anchor, space)
+            )
             root = root or study.key
             if study.key not in studies:
                 studies[study.key] = study
@@ -122,25 +125,20 @@ class Planner:
                     trials.setdefault(trial.key, trial).search = root
             best = study.best if study.is_done else None
             if best is None:
-                row = self._once((id(cell), "undecided", *chosen.items()), partial(_undecided, cell, chosen))
+                row = self._memo.once(
+                    (id(cell), "undecided", *chosen.items()), partial(_undecided, cell, chosen)
+                )
                 row.state = "failed" if study.is_done else "pending"
                 if row.settings != study.settings:  # otherwise one of the study's attempts will be the row
                     trials[row.key] = row
                 return row
             chosen |= best.values
-        row = self._once(
+        row = self._memo.once(
             (id(cell), "row", *chosen.items()),
             lambda: self._trial(resolve(cell.assigned | chosen) if chosen else cell.settings),
         )
         row.search = root or row.search
         return trials.setdefault(row.key, row)
-
-    def _once(self, question: Hashable, answer: Callable[[], Answer]) -> Answer:
-        """Each step of each study plans again, so a cell that has not moved must cost next to nothing."""
-        if question not in self._answers:
-            self._answers[question] = answer()
-        found: Answer = self._answers[question]
-        return found
 
     def _spaces(self, cell: Cell) -> dict[Stage, dict[str, Range]]:
         spaces = {

@@ -1,7 +1,8 @@
 """Annotation on a cluster's idle cores, beside the driver's own. It claims no GPU and starts no node."""
 
 import os
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,6 @@ from sweeps.ray_session import ray_session
 from sweeps.shipped_models import ship
 from trainable.digests import digest_files
 from trainable.errors import InputError
-from trainable.progress import SILENT, Progress
 from trainable.provenance import code_digest, versions
 from trainable.store import Store
 from trainable.syntax import model_files
@@ -25,17 +25,8 @@ class ClusterCrew(Crew):
         super().__init__(limit)
         self._address, self._store = address, store
 
-    def annotate(
-        self,
-        model: Model,
-        folder: Path | None,
-        batches: Sequence[Sequence[Words]],
-        progress: Progress = SILENT,
-    ) -> Generator[Columns, None, None]:
-        with ray_session(self._address):
-            yield from super().annotate(model, folder, batches, progress)
-
-    def _guests(self, model: Model, folder: Path | None, most: int) -> Sequence[Worker]:
+    def _guests(self, model: Model, folder: Path | None, most: int, hosting: ExitStack) -> Sequence[Worker]:
+        hosting.enter_context(ray_session(self._address))
         nodes = _free_places()[:most]
         if not nodes:
             return ()

@@ -3,38 +3,26 @@
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from trainable.corpus.image_folders import files_below
 from trainable.errors import InputError
 from trainable.keys import key_of
+from trainable.memo import Answer, Memo
 from trainable.preparation.data_config import DataConfig
 from trainable.provenance import code_digest
 from trainable.snapshots import Snapshot
 
 _CHANGED = "changed while this command ran. Run it again."
-Answer = TypeVar("Answer")
 
 
-class DataMemory:
+class DataMemory(Memo):
     """`files` gives `config` with the demo's files filled in, which may first have to be written."""
 
     def __init__(self, config: DataConfig, files: Callable[[], DataConfig]) -> None:
+        super().__init__()
         self._config, self._files = config, files
-        self._answers: dict[Hashable, Any] = {}
         self._features_facts: list[tuple[Callable[[], Any], Any]] = []
-
-    def once(self, question: Hashable, answer: Callable[[], Answer]) -> Answer:
-        """Remembers refusals too, since every cell of a grid asks again."""
-        if question not in self._answers:
-            try:
-                self._answers[question] = answer()
-            except InputError as error:
-                self._answers[question] = error
-        found = self._answers[question]
-        if isinstance(found, InputError):
-            raise found.with_traceback(None)
-        return found  # type: ignore[no-any-return]
 
     def read_text(self, what: Hashable, reader: Callable[[], Answer]) -> Answer:
         """Keys may have been recalled long before the text that they stand for is needed."""

@@ -61,13 +61,13 @@ class Crew:
             for thread in threads:
                 thread.join()
 
-        with ExitStack() as cleanup:
-            cleanup.callback(join_all)  # last, once the workers are closed
+        with ExitStack() as hosting, ExitStack() as cleanup:
+            cleanup.callback(join_all)  # once the workers are closed
             wanted = min(len(batches), self._limit or len(batches))
             count = _own_workers(wanted)
             for rank in range(count):
                 start(ProcessWorker(model, folder, rank), False)
-            for guest in self._guests(model, folder, wanted - count) if count < wanted else ():
+            for guest in self._guests(model, folder, wanted - count, hosting) if count < wanted else ():
                 start(guest, True)
             while deal.unfinished:
                 outcome = outcomes.get()
@@ -79,8 +79,11 @@ class Crew:
                     deal.unfinished.remove(outcome[0])
                     yield outcome[1]
 
-    def _guests(self, model: Model, folder: Path | None, most: int) -> Sequence[Worker]:
-        """Workers on other machines. One that fails, stalls or never starts costs only time."""
+    def _guests(self, model: Model, folder: Path | None, most: int, hosting: ExitStack) -> Sequence[Worker]:
+        """Workers on other machines. One that fails, stalls or never starts costs only time.
+
+        `hosting` is closed after the workers and their threads.
+        """
         return ()
 
 
