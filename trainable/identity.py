@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from trainable.config import Settings
+from trainable.config import Settings, Stage
 from trainable.errors import InputError
 from trainable.keys import key_of
 from trainable.preparation.sources import Sources
-
-# Bump one whenever that stage's results would change. Later stages follow through their parent's key.
-REVISIONS = {"text": 1, "train": 1, "self_critical": 1, "decode": 1}
+from trainable.revisions import TEXT_REVISION, revision
 
 
 @dataclass(frozen=True)
@@ -33,10 +31,13 @@ def data_identity(sources: Sources, settings: Settings) -> list[str | None]:
 
 
 def stage_keys(settings: Settings, data: Any) -> StageKeys:
-    models = [key_of(REVISIONS["text"], REVISIONS["train"], settings.of_stage("train"), data)]
+    def own(stage: Stage) -> tuple[int, dict[str, Any]]:
+        return revision(stage, settings), settings.of_stage(stage)
+
+    models = [key_of(TEXT_REVISION, *own("train"), data)]
     if settings.self_critical != "none":
-        models.append(key_of(REVISIONS["self_critical"], settings.of_stage("self_critical"), models[0]))
-    return StageKeys(tuple(models), key_of(REVISIONS["decode"], settings.of_stage("decode"), models[-1]))
+        models.append(key_of(*own("self_critical"), models[0]))
+    return StageKeys(tuple(models), key_of(*own("decode"), models[-1]))
 
 
 def evaluation_name(sources: Sources, heldout: str | None, split: str) -> str:

@@ -14,6 +14,8 @@ State = Literal["pending", "running", "finished", "pruned", "failed"]
 # One validated epoch: epoch, step, time, seconds, loss, lr, Bleu_4, CIDEr, `score` (whichever of those two
 # selects), `last` (1 if training ended there) and, under GradNorm, each task's loss and weight.
 Epoch = dict[str, float]
+# Where no 4-gram matches, BLEU is not 0 but a residue of its guards against zero, which is smaller than this.
+LEAST_SCORE = 1e-4
 
 
 @dataclass

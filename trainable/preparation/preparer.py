@@ -8,10 +8,10 @@ from trainable.config import Settings
 from trainable.corpus.captions import CaptionedImage
 from trainable.corpus.feature_store import write_features
 from trainable.errors import InputError
-from trainable.identity import REVISIONS
 from trainable.keys import key_of
 from trainable.preparation.prepared import Inputs, TokenSequences, read_layout, read_split
 from trainable.preparation.sources import Sources
+from trainable.revisions import TEXT_REVISION
 from trainable.store import Store
 from trainable.syntax.crew import Crew
 from trainable.syntax.heldout import Pool, hold_out, images_per_pair, leaks
@@ -123,7 +123,7 @@ class Preparer:
 
     def _vocabulary_key(self, settings: Settings) -> str:
         chosen = [settings.used.get(name) for name in _VOCABULARY_SETTINGS]
-        return key_of(REVISIONS["text"], self._sources.split_key(settings.heldout, "train"), chosen)
+        return key_of(TEXT_REVISION, self._sources.split_key(settings.heldout, "train"), chosen)
 
     def _vocabulary(self, settings: Settings, inputs: Inputs) -> Vocabulary:
         path = f"prepared/vocabularies/{self._vocabulary_key(settings)}.json"

@@ -13,7 +13,7 @@ from trainable.device import seed_generators
 from trainable.errors import DivergedError
 from trainable.keys import seed_of
 from trainable.models.protocol import Captioner
-from trainable.records import Epoch, best_epoch
+from trainable.records import LEAST_SCORE, Epoch, best_epoch
 from trainable.training.checkpoints import Checkpoints
 from trainable.training.objective import Objective
 from trainable.training.optimizer import FlatAdam, learning_rate
@@ -125,8 +125,11 @@ class Training:
         entry |= {"score": scores[schedule.selects_by], "time": time.time()}
         entry["seconds"] = position.seconds + time.monotonic() - started
         position.history.append(entry)
-        waited = position.epoch - best_epoch(position.history)["epoch"]
-        entry["last"] = int(position.epoch >= schedule.max_epochs or waited >= schedule.patience)
+        best = best_epoch(position.history)
+        waited = position.epoch - best["epoch"]
+        # A slow starter scores 0 for some epochs, which says nothing of whether it is learning.
+        has_stalled = waited >= schedule.patience and best["score"] >= LEAST_SCORE
+        entry["last"] = int(position.epoch >= schedule.max_epochs or has_stalled)
         if not waited:
             self.best_weights = self._optimizer.weights.to("cpu", copy=True)
         position.batch, position.seconds = 0, 0.0

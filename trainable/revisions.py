@@ -1,0 +1,12 @@
+"""Numbers that stand for the code in a key. Raise one whenever that stage's results would change.
+
+Later stages follow through their parent's key. A change that reaches only some cells raises only theirs.
+"""
+
+from trainable.config import Settings, Stage
+
+TEXT_REVISION = 1
+
+
+def revision(stage: Stage, settings: Settings) -> int:
+    return 1
