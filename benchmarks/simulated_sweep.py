@@ -78,7 +78,7 @@ def _trial(store: Store, settings: Settings, images: int, metrics: Sequence[str]
     plans = [["NOUN"] * len(own[0].split()) for own in captions] if "tags" in settings else None
     store.write_json(captions_path(key, "val"), {"image_ids": ids, "captions": captions, "plans": plans})
     record.write(store)
-    trial = Trial(key, dict(settings), (key,), {"val": "val"}, signatures, is_row=True)
+    trial = Trial(key, dict(settings), (key,), {"val": "val"}, signatures, is_row=True, splits={"val": path})
     trial.state, trial.record = "finished", record
     return trial
 

@@ -23,6 +23,7 @@ from dashboards.uncertainty import (
     resample,
 )
 from search_spaces.plan import Trial
+from trainable.errors import DamagedError
 from trainable.metrics.metric import Floats, Statistics
 from trainable.metrics.registry import METRICS, headline_of
 from trainable.preparation.prepared import read_split
@@ -49,13 +50,13 @@ def read_statistics(store: Store, trial: Trial, split: str, metric: str) -> Stat
             if signature
             else None
         )
-    except FileNotFoundError:
+    except DamagedError:
         return None
 
 
 def split_path(trial: Trial, split: str) -> str | None:
     """Where the store keeps the ids and references of the images that the trial was scored on."""
-    return trial.record.inputs.get("splits", {}).get(split) if trial.record else None
+    return trial.splits.get(split) if trial.record else None
 
 
 @cache

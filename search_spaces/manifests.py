@@ -1,29 +1,66 @@
 """The plans that were run, kept so that a workspace can be read, and cleaned, without files or data."""
 
+import re
 import time
+from collections.abc import Callable
+from typing import Any
 
+from search_spaces.format_1 import find_splits
 from search_spaces.plan import Plan
+from trainable.errors import DamagedError
 from trainable.keys import KEY_PATTERN, key_of
 from trainable.leases import claimed
 from trainable.store import Store
 
 _FOLDER = "sweeps"
+_FILE = re.compile(rf"{KEY_PATTERN.pattern}-{KEY_PATTERN.pattern}\.json")
 
 
 def write_manifest(store: Store, plan: Plan) -> None:
     """One for each file and `--set`, so that no run disowns the trials of another."""
-    path = f"{_FOLDER}/{key_of(plan.name)}-{key_of(plan.origin)}.json"
-    store.write_json(path, {"time": time.time(), "plan": plan.to_json()})
+    store.write_json(manifest_path(plan), {"time": time.time(), "plan": plan.to_json()})
+    if store.first_format == 1 and store.exists(earlier := _path(plan.name, key_of(plan.origin))):
+        # One of format 1 stays for as long as it has results of its own, such as those under outdated keys.
+        listed = _read(store, [earlier], lambda error: None).get(earlier, {"trials": []})["trials"]
+        lacking = {trial["key"] for trial in listed} - {trial.key for trial in plan.trials}
+        if lacking.isdisjoint(store.names("trials")):
+            store.delete(earlier)
+
+
+def manifest_path(plan: Plan) -> str:
+    return _path(plan.name, key_of(plan.origin) if plan.format == 1 else key_of(plan.origin, "manifest"))
 
 
 def manifest_paths(store: Store, name: str | None = None) -> list[str]:
     prefix = "" if name is None else key_of(name)
-    files = filter(KEY_PATTERN.match, store.names(_FOLDER))
+    files = filter(_FILE.fullmatch, store.names(_FOLDER))
     return [f"{_FOLDER}/{file}" for file in files if file.startswith(prefix)]
 
 
-def read_manifests(store: Store, name: str | None = None) -> list[Plan]:
-    """The latest last."""
-    stored = sorted(map(store.read_json, manifest_paths(store, name)), key=lambda manifest: manifest["time"])
-    live = claimed(store)
-    return [Plan.from_json(manifest["plan"], store, live) for manifest in stored]
+def read_manifests(
+    store: Store, name: str | None = None, on_damage: Callable[[DamagedError], None] = lambda error: None
+) -> list[Plan]:
+    """The latest last. A damaged one is left out."""
+    stored, live = _read(store, manifest_paths(store, name), on_damage), claimed(store)
+    plans = [Plan.from_json(plan, store, live) for plan in stored.values()]
+    if earlier := [plan for plan in plans if plan.format == 1]:
+        others = stored if name is None else _read(store, manifest_paths(store), lambda error: None)
+        for plan in earlier:
+            find_splits(plan, list(others.values()), store)
+    return plans
+
+
+def _path(name: str, variant: str) -> str:
+    return f"{_FOLDER}/{key_of(name)}-{variant}.json"
+
+
+def _read(store: Store, paths: list[str], on_damage: Callable[[DamagedError], None]) -> dict[str, Any]:
+    """Each path's plan as JSON, the latest last."""
+    found = {}
+    for path in paths:
+        try:
+            if manifest := store.read_json(path):
+                found[path] = manifest
+        except DamagedError as error:
+            on_damage(error)
+    return {path: found[path]["plan"] for path in sorted(found, key=lambda path: found[path]["time"])}

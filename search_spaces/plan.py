@@ -1,13 +1,16 @@
 """A sweep's trials beside what the store holds of them: what every command shows or acts on."""
 
+import shlex
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from search_spaces.labels import label
 from trainable.config import Stage
+from trainable.errors import DamagedError
 from trainable.identity import StageKeys
+from trainable.keys import key_of
 from trainable.records import Record, State, read_record
-from trainable.store import Store
+from trainable.store import FORMAT_VERSION, Store
 
 
 @dataclass
@@ -24,6 +27,8 @@ class Trial:
     is_row: bool = False  # a cell of the table, and not only a study's attempt
     state: State = "pending"
     record: Record | None = None
+    splits: dict[str, str] = field(default_factory=dict)  # split -> where the store has its ids and captions
+    is_tested: bool = False  # whether the command asks for the test split
 
     @property
     def keys(self) -> StageKeys:
@@ -58,8 +63,9 @@ class Trial:
 
     @property
     def due(self) -> dict[str, str]:
-        """Its evaluations. An attempt that its study did not choose never sees the test split."""
-        return {split: name for split, name in self.evaluations.items() if split == "val" or self.is_row}
+        """The evaluations asked for. An attempt that its study did not choose never sees the test split."""
+        is_tested = self.is_tested and self.is_row
+        return {split: name for split, name in self.evaluations.items() if split == "val" or is_tested}
 
     @property
     def needs_work(self) -> bool:
@@ -96,6 +102,7 @@ class Study:
     budget: int
     attempts: list[Attempt] = field(default_factory=list)
     trial_keys: list[str] = field(default_factory=list)  # one for each attempt of the budget
+    damage: str | None = None  # why its stored attempts cannot be read
 
     @property
     def is_done(self) -> bool:
@@ -109,9 +116,15 @@ class Study:
 
     def write(self, store: Store) -> None:
         store.write_json(study_path(self.key), [vars(attempt) for attempt in self.attempts])
+        self.damage = None
 
     def read(self, store: Store) -> None:
-        self.attempts = [Attempt(**attempt) for attempt in store.read_json(study_path(self.key)) or ()]
+        """Lost attempts cost no training: the study asks for the same values, and finds their trials."""
+        try:
+            self.attempts = [Attempt(**attempt) for attempt in store.read_json(study_path(self.key)) or ()]
+            self.damage = None
+        except DamagedError as error:
+            self.attempts, self.damage = [], str(error)
 
 
 @dataclass
@@ -133,6 +146,34 @@ class Plan:
     problems: list[str] = field(default_factory=list)  # each would stop a run
     origin: str = ""  # tells it from other sweeps of the same name
     prepared: list[str] = field(default_factory=list)  # in a manifest: the stored data that its trials read
+    leaks: dict[str, int] = field(
+        default_factory=dict
+    )  # published split -> training images that spell a pair
+    format: int = FORMAT_VERSION  # of the store, when it was run
+
+    @property
+    def overrides(self) -> list[str]:
+        """Each `--set` of its command."""
+        return shlex.split(self.command)[4::2]
+
+    @property
+    def reference(self) -> str:
+        """What names it on the command line, among other runs of its name."""
+        return f"{self.name}@{key_of(self.origin, self.format)[:6]}"
+
+    @property
+    def title(self) -> str:
+        options = shlex.join(part for text in self.overrides for part in ("--set", text))
+        return f"{self.name} {options}".strip()
+
+    @property
+    def warnings(self) -> list[str]:
+        leaks = [
+            f"In the published split {name}, {count:,} training images have a caption "
+            "that spells a held-out pair."
+            for name, count in self.leaks.items()
+        ]
+        return leaks + [study.damage for study in self.studies if study.damage]
 
     @property
     def unavailable(self) -> dict[str, str]:
@@ -162,15 +203,14 @@ class Plan:
             study.read(store)
         for trial in trials.values():
             trial.record = read_record(store, trial.key)
-            stored_names = {
-                name.partition("-")[0]: name for name in (trial.record.scores if trial.record else ())
-            }
-            trial.evaluations = (
-                stored_names | trial.evaluations
-            )  # an earlier run may have scored the test split
             trial.state = state_of(trial, studies.get(trial.study or ""), claimed)
         rows = [trials[row] if isinstance(row, str) else Trial(**row) for row in stored["rows"]]
-        return replace(cls(**stored), trials=list(trials.values()), rows=rows, studies=list(studies.values()))
+        return replace(
+            cls(**{"format": 1} | stored),
+            trials=list(trials.values()),
+            rows=rows,
+            studies=list(studies.values()),
+        )
 
 
 def state_of(trial: Trial, study: Study | None, claimed: set[str]) -> State:

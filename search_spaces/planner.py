@@ -1,11 +1,14 @@
 """Works out a sweep's trials, their keys and their states. It changes nothing."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
 from search_spaces.expansion import Cell, expand
+from search_spaces.format_1 import EarlyStops
 from search_spaces.plan import Plan, Study, Trial, state_of
 from search_spaces.schema import Range, Sweep
 from trainable.availability import Availability
@@ -15,6 +18,7 @@ from trainable.identity import data_identity, evaluation_name, stage_keys
 from trainable.keys import key_of
 from trainable.leases import claimed
 from trainable.memo import Memo
+from trainable.preparation.prepared import split_path
 from trainable.preparation.sources import Sources
 from trainable.recipes import resolve
 from trainable.records import Record, read_record
@@ -38,7 +42,7 @@ class Planner:
         self.origin = origin
         self.splits = ("val", "test") if test else ("val",)
         self.availability = Availability(sources, store, sweep.metrics)
-        self._all_cells = expand(sweep)
+        self._all_cells = _cells(sweep, sources)
         self.filters = filters or {}
         if searched := self.filters.keys() & sweep.search.keys():
             raise InputError(f"--only: {searched.pop()} is searched. Use --set to fix its value.")
@@ -52,6 +56,7 @@ class Planner:
         self.claimed = claimed(self.store)
         self.records: dict[str, Record | None] = {}
         self._stored = set(self.store.names("trials"))
+        self._early_stops = EarlyStops(self.store)
         self._studies: dict[str, Study] = {}
         # By study: trials at the ends of its ranges, by which data that cannot serve them is refused early.
         self.extremes: dict[str, list[Trial]] = {}
@@ -78,6 +83,7 @@ class Planner:
             command=self.command,
             origin=self.origin,
             collapsed=sum(len(cell.combinations) - 1 for cell in cells),
+            leaks=self._leaks,
         )
         trials: dict[str, Trial] = {}
         studies: dict[str, Study] = {}
@@ -101,6 +107,14 @@ class Planner:
                 trial.record = self.records[trial.key]
                 trial.state = state_of(trial, self._studies.get(trial.study or ""), self.claimed)
         return plan
+
+    @cached_property
+    def _leaks(self) -> dict[str, int]:
+        used, counts = {cell.settings.heldout for cell in self._all_cells}, {}
+        for name in filter(used.__contains__, self.sweep.data.heldout_splits):
+            with suppress(InputError):  # its cells are refused for the same cause
+                counts[name] = len(self.sources.spelling(name))
+        return {name: count for name, count in counts.items() if count}
 
     def _row(self, cell: Cell, trials: dict[str, Trial], studies: dict[str, Study]) -> Trial:
         """Also enters what the row needs: for each stage that has searched settings, a study."""
@@ -165,15 +179,15 @@ class Planner:
         ]
         key = key_of("study", *identities, ranges)
         if key not in self._studies:
-            most, possible = (
-                max(span.trials for span in space.values()),
-                prod(span.count for span in space.values()),
-            )
-            self._studies[key] = Study(
-                key, stage, example.settings | dict.fromkeys(space), ranges, int(min(most, possible))
-            )
-            self._studies[key].read(self.store)
-            self.extremes[key] = extremes
+            most = max(span.trials for span in space.values())
+            budget = int(min(most, prod(span.count for span in space.values())))
+            study = Study(key, stage, example.settings | dict.fromkeys(space), ranges, budget)
+            study.read(self.store)
+            if (current := self._early_stops.study_key(study)) != key:
+                study = replace(study, key=current)
+                study.read(self.store)
+            self._studies[key] = self._studies[current] = study
+            self.extremes[current] = extremes
         return self._studies[key]
 
     def _attempts(self, study: Study, anchor: dict[str, Any], space: dict[str, Range]) -> list[Trial]:
@@ -200,14 +214,34 @@ class Planner:
     def _new_trial(self, settings: Settings) -> Trial:
         signatures, unavailable = self.availability.of(settings)
         try:
-            keys = stage_keys(settings, data_identity(self.sources, settings))
-            evaluations = {
-                split: evaluation_name(self.sources, settings.heldout, split) for split in self.splits
-            }
+            keys = stage_keys(settings, data_identity(self.sources, settings), self._early_stops.model_key)
+            evaluations, splits = self._memo.once(
+                ("splits", settings.heldout), partial(self._splits, settings.heldout)
+            )
         except InputError as error:
             self._problems[str(error)] = None
             return Trial(key_of("without data", settings.used), settings.used, unavailable=unavailable)
-        return Trial(keys.trial, settings.used, keys.models, evaluations, signatures, unavailable)
+        trial = Trial(keys.trial, settings.used, keys.models, evaluations, signatures, unavailable)
+        return replace(trial, splits=splits, is_tested="test" in self.splits)
+
+    def _splits(self, heldout: str | None) -> tuple[dict[str, str], dict[str, str]]:
+        """Evaluations' names and splits' paths. Sweeps that share a trial may differ in the test split."""
+        names = {split: evaluation_name(self.sources, heldout, split) for split in self.splits}
+        with suppress(InputError):  # an earlier run may have scored it
+            names["test"] = evaluation_name(self.sources, heldout, "test")
+        return names, {
+            split: split_path(self.sources.split_key(heldout, split)) for split in ("train", *names)
+        }
+
+
+def _cells(sweep: Sweep, sources: Sources) -> list[Cell]:
+    """A recipe's cap on regions keeps a detector's best. Of a grid, it would keep only the top rows."""
+    cells = expand(sweep)
+    caps = [cell.settings.regions_max for cell in cells if "regions.max" not in cell.assigned]
+    with suppress(InputError):  # the cells are refused for the same cause
+        if any(caps) and sources.has_grid_beyond(min(filter(None, caps))):
+            return expand(sweep.model_copy(update={"base": {"regions.max": None} | sweep.base}))
+    return cells
 
 
 def _undecided(cell: Cell, chosen: dict[str, Any]) -> Trial:

@@ -84,9 +84,14 @@ def status(
     from sweeps.request import shown_plans
 
     frames = [
-        trials_frame(shown).assign(sweep=shown.name) for shown in shown_plans(sweep, workspace, overrides)
+        trials_frame(shown).assign(sweep=shown.name, command=shown.command)
+        for shown in shown_plans(sweep, workspace, overrides)
     ]
-    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=["key", "state", "sweep"])
+    return (
+        pd.concat(frames, ignore_index=True)
+        if frames
+        else pd.DataFrame(columns=["key", "state", "sweep", "command"])
+    )
 
 
 def report(
@@ -106,7 +111,9 @@ def report(
     table = Table.of(request.results(), request.store, "test" if test else "val")
     if folder is not None:
         write_report(table, Path(folder))
-    return table.frame()
+    frame = table.frame()
+    frame.attrs["command"] = table.plan.command
+    return frame
 
 
 def score(

@@ -1,65 +1,105 @@
-"""Finds what no sweep refers to."""
+"""Finds what no sweep refers to. Only files with the names that capsweep gives are ever listed."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
-from search_spaces.manifests import manifest_paths, read_manifests
-from trainable.errors import InputError
+from search_spaces.manifests import manifest_path, read_manifests
+from search_spaces.plan import Plan
+from trainable.errors import DamagedError, InputError
 from trainable.keys import KEY_PATTERN
 from trainable.leases import EVERYTHING, claim
 from trainable.preparation.prepared import Inputs
 from trainable.records import read_record
 from trainable.store import PARTIAL_SUFFIX, Store
+from trainable.stored_folders import LISTING, listed_files
 
-_BY_FOLDER = ("trials", "models")
-_BY_FILE = ("prepared/features", "prepared/splits", "prepared/text")
+_KEY = KEY_PATTERN.pattern
+_UNFINISHED = rf"(?:\.[0-9a-f]{{8}}{re.escape(PARTIAL_SUFFIX)})?"
+# The workspace may also be the user's own folder. Each pattern's group is kept or deleted whole.
+_RESULTS = {
+    "trials": rf"({_KEY})/(?:record\.json|(?:val|test-{_KEY})/(?:captions\.json|\w+-{_KEY}\.npz))",
+    "models": rf"({_KEY})/(?:(?:done|owner)\.json|(?:weights|checkpoint-\d{{12}})\.npz)",
+    "prepared/features": rf"({_KEY}\.h5)",
+    "prepared/splits": rf"({_KEY}\.json)",
+    "prepared/text": rf"({_KEY}/(?:layout\.json|(?:train|val|test)-{_KEY}\.npz))",
+}
 # Small beside what they cost to make, so they stay for as long as any sweep does.
-_CACHES = ("studies", "prepared/annotations", "prepared/vocabularies", "prepared/parsers")
+_CACHES = {
+    "studies": rf"({_KEY}\.json)",
+    "prepared/annotations": rf"({_KEY}/{_KEY}\.parquet)",
+    "prepared/vocabularies": rf"({_KEY}\.json)",
+}
+_PARSERS = "prepared/parsers"
 
 
 def clean_store(
     store: Store, forget: Sequence[str], confirm: Callable[[dict[str, int]], bool]
 ) -> dict[str, int]:
-    """List, then delete if `confirm` agrees. No driver may be working meanwhile."""
+    """List bytes by path, then delete if `confirm` agrees. No driver may be working meanwhile."""
     if not store.is_workspace:
-        raise InputError(f"{store.location} is not a capsweep workspace.")
+        raise InputError(f"{store.name} is not a capsweep workspace.")
     with claim(store, [EVERYTHING]):
-        found = _unreferenced(store, forget)
+        units: dict[str, dict[str, int]] = defaultdict(dict)
+        for unit, path, size in _unreferenced(store, forget):
+            units[unit][path] = size
+        found = {unit: sum(files.values()) for unit, files in units.items()}
         if found and confirm(found):
-            for path in found:
-                store.delete(path)
+            for unit, files in units.items():
+                # A folder goes too, unless the user has put something in it.
+                for path in [unit] if unit not in files and store.sizes(unit) == files else files:
+                    store.delete(path)
     return found
 
 
-def _unreferenced(store: Store, forget: Sequence[str]) -> dict[str, int]:
-    """Bytes by path. The sweeps named in `forget` count as gone, and their manifests come first."""
-    plans = read_manifests(store)
-    if unknown := set(forget) - {plan.name for plan in plans}:
+def _unreferenced(store: Store, forget: Sequence[str]) -> Iterator[tuple[str, str, int]]:
+    """Unit, path and bytes. The sweeps named in `forget` count as gone, and their manifests come first."""
+
+    def refuse(error: DamagedError) -> None:
+        raise InputError(f"{error} Until then, its sweep's results would pass for leftovers.")
+
+    plans = read_manifests(store, on_damage=refuse)
+    if unknown := set(forget) - {name for plan in plans for name in (plan.name, plan.reference)}:
         names = ", ".join(dict.fromkeys(plan.name for plan in plans)) or "none"
         raise InputError(f"--forget: this workspace has no sweep '{unknown.pop()}'. It has: {names}.")
-    plans = [plan for plan in plans if plan.name not in forget]
+    gone = [manifest_path(plan) for plan in plans if plan.name in forget or plan.reference in forget]
+    plans = [plan for plan in plans if manifest_path(plan) not in gone]
+    kept, manifests = _referenced(store, plans), store.sizes("sweeps")
+    yield from ((path, path, manifests[path]) for path in gone)
+    for folder, pattern in (_RESULTS | _CACHES).items():
+        for path, size in store.sizes(folder).items():
+            if own := re.fullmatch(f"{folder}/{pattern}{_UNFINISHED}", path):
+                unit = f"{folder}/{own[1]}"
+                if unit not in kept and not (folder in _CACHES and plans):
+                    yield unit, path, size
+                elif path.endswith(PARTIAL_SUFFIX):
+                    yield path, path, size
+    if not plans:
+        yield from _parsers(store)
+
+
+def _referenced(store: Store, plans: Sequence[Plan]) -> set[str]:
+    trials = [trial for plan in plans for trial in plan.trials]
     kept = {path for plan in plans for path in plan.prepared}
+    kept |= {path for trial in trials for path in trial.splits.values()}
     studies = {study.key for plan in plans for study in plan.studies}
-    listed = {trial.key: trial.models for plan in plans for trial in plan.trials}
-    for key in filter(KEY_PATTERN.match, store.names("trials")):
+    listed = {trial.key: trial.models for trial in trials}
+    for key in filter(KEY_PATTERN.fullmatch, store.names("trials")):
         record = read_record(store, key)
         # A manifest may be older than a study's latest attempts, and a reopened study may return to a value.
         if record and (key in listed or studies.intersection(record.searches)):
             listed[key] = (*listed.get(key, ()), *record.models)
             kept |= set(Inputs(**record.inputs).paths if record.inputs else ())
-    kept |= {f"trials/{key}" for key in listed} | {
-        f"models/{key}" for keys in listed.values() for key in keys
-    }
+    models = {f"models/{key}" for keys in listed.values() for key in keys}
+    return kept | models | {f"trials/{key}" for key in listed}
 
-    manifests = store.sizes("sweeps")
-    found = Counter({path: manifests[path] for name in forget for path in manifest_paths(store, name)})
-    for folder in (*_BY_FOLDER, *_BY_FILE, *_CACHES):
-        for path, size in store.sizes(folder).items():
-            if folder in (*_BY_FOLDER, "studies") and not KEY_PATTERN.match(path.split("/")[1]):
-                continue  # the user's own, in a workspace that is also their project's folder
-            unit = "/".join(path.split("/")[:2]) if folder in _BY_FOLDER else path
-            if unit not in kept and not (folder in _CACHES and plans):
-                found[unit] += size
-            elif path.endswith(PARTIAL_SUFFIX):
-                found[path] += size
-    return dict(found)
+
+def _parsers(store: Store) -> Iterator[tuple[str, str, int]]:
+    sizes = store.sizes(_PARSERS)
+    for name in store.names(_PARSERS):
+        folder = f"{_PARSERS}/{name}"
+        if re.fullmatch(rf"{_KEY}|demo-\d+", name):
+            with suppress(DamagedError):
+                paths = [f"{folder}/{file}" for file in (LISTING, *listed_files(store, folder))]
+                yield from ((folder, path, sizes[path]) for path in paths if path in sizes)

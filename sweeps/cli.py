@@ -110,7 +110,7 @@ def status(
     if as_json:
         _print_json([trial_json(shown, trial) for shown in plans for trial in shown.trials])
     else:
-        print("\n\n".join("\n".join(status_lines(shown)) for shown in plans) or "No sweep has been run here.")
+        print("\n".join(status_lines(plans)) or "No sweep has been run here.")
     if any(trial.state == "failed" for shown in plans for trial in shown.trials):
         raise typer.Exit(1)
 

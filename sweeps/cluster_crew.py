@@ -13,6 +13,7 @@ from trainable.digests import digest_files
 from trainable.errors import InputError
 from trainable.provenance import code_digest, versions
 from trainable.store import Store
+from trainable.stored_folders import local_folder
 from trainable.syntax import model_files
 from trainable.syntax.annotator import Words
 from trainable.syntax.crew import Crew, Worker
@@ -95,7 +96,7 @@ class _Annotator:
         os.environ.update(CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
         if _versions(model) != expected:
             raise InputError("its capsweep, Stanza or depccg model differs from the driver's.")
-        self._annotate = annotating(model, Store(workspace).local_folder(stored) if stored else None)
+        self._annotate = annotating(model, local_folder(Store(workspace), stored) if stored else None)
         self._annotate([("ready",)])  # so that no batch waits for a model to load
 
     def annotate(self, batch: Sequence[Words]) -> Columns:

@@ -14,6 +14,7 @@ from search_spaces.planner import Planner
 from sweeps.forecast import Forecaster
 from sweeps.jobs import Jobs
 from sweeps.ray_session import is_cluster, ray_session
+from sweeps.repair import repair
 from sweeps.request import Request
 from sweeps.scheduler import Scheduler
 from sweeps.watcher import Watcher
@@ -47,6 +48,10 @@ def run_sweep(request: Request, address: str | None = None, foreground: bool = F
         planner.forget()  # another driver may have worked until now
         planner.claimed = set()
         plan = planner.plan()
+        if repair(store, plan, progress):
+            planner.forget()
+            planner.claimed = set()
+            plan = planner.plan()
         for metric, reason in plan.unavailable.items():
             progress.note(f"Leaving out {metric}: {reason}")
         images, captions = planner.sources.skipped

@@ -43,8 +43,7 @@ class Jobs:
         """From here on, no earlier worker can write this trial's results."""
         planner, settings = self._planner, restore(trial.settings)
         self._preparer.prepare([settings], planner.splits)  # a study may have asked for a new vocabulary
-        data = planner.sweep.data
-        extracts = data.images is not None and data.features is None
+        backbone = planner.sources.backbone
         return Job(
             workspace=planner.store.location,
             settings=trial.settings,
@@ -55,7 +54,7 @@ class Jobs:
             signatures=trial.signatures,
             options=planner.availability.options(settings),
             model_folders=self._model_folders(settings) if self._is_distributed else {},
-            extractor={"name": data.backbone, "grid_side": data.grid_side} if extracts else None,
+            extractor=backbone.description() if backbone else None,
             checkpoint_seconds=planner.sweep.checkpoint_seconds,
             token=take_ownership(planner.store, trial.models[0]),
         )

@@ -20,6 +20,7 @@ def trial_json(plan: Plan, trial: Trial) -> dict[str, Any]:
         "metrics": trial.scores(),
         "missing": trial.missing() if trial.state == "finished" else trial.unavailable,
         "sweep": plan.name,
+        "command": plan.command,
         "provisional": not trial.models,
         "study": trial.study,
         "in_table": trial.is_row,
@@ -29,8 +30,15 @@ def trial_json(plan: Plan, trial: Trial) -> dict[str, Any]:
     }
 
 
-def status_lines(plan: Plan) -> Iterator[str]:
-    yield f"{plan.name}: {_counts(plan)}"
+def status_lines(plans: Sequence[Plan]) -> Iterator[str]:
+    names = Counter(plan.name for plan in plans)
+    for number, plan in enumerate(plans):
+        yield from [""] * bool(number)
+        yield f"{plan.title}{f' ({plan.reference})' * (names[plan.name] > 1)}: {_counts(plan)}"
+        yield from _trial_lines(plan)
+
+
+def _trial_lines(plan: Plan) -> Iterator[str]:
     rows = [["key", "state", "epoch", "best BLEU-4", "trial"]]
     for trial in plan.trials:
         record = trial.record
@@ -38,6 +46,7 @@ def status_lines(plan: Plan) -> Iterator[str]:
         cause = f": {record.failure}" if record and trial.state == "failed" else ""
         rows.append([_key(trial), trial.state, epoch, best_bleu(trial), plan.label(trial) + cause])
     yield from aligned(rows)
+    yield from (f"Warning: {warning}" for warning in plan.warnings)
 
 
 def plan_lines(plan: Plan, forecast: Forecast) -> Iterator[str]:
@@ -68,6 +77,7 @@ def plan_lines(plan: Plan, forecast: Forecast) -> Iterator[str]:
         yield f"Disk: roughly {size(forecast.disk_bytes)} more."
     for metric, reason in plan.unavailable.items():
         yield f"Will leave out {metric}: {reason}"
+    yield from (f"Warning: {warning}" for warning in plan.warnings)
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:

@@ -1,18 +1,18 @@
 """What the commands that take a sweep have in common."""
 
-import re
 import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from search_spaces.loading import PRESETS, is_sweep, load_sweep, sweep_file
-from search_spaces.manifests import read_manifests
+from search_spaces.manifests import manifest_paths, read_manifests
 from search_spaces.overrides import Assignments, as_texts, parse_filters
 from search_spaces.plan import Plan
 from search_spaces.planner import Planner
+from search_spaces.variants import choose_variant, current_variants, report_name
 from trainable.credentials import without_credentials
-from trainable.errors import InputError
+from trainable.errors import DamagedError, InputError
 from trainable.keys import key_of
 from trainable.preparation.sources import Sources
 from trainable.progress import SILENT, Progress
@@ -35,9 +35,9 @@ class Request:
     @cached_property
     def planner(self) -> Planner:
         sweep = load_sweep(self.sweep, self.overrides)
-        options = [part for text in as_texts(self.overrides) for part in ("--set", without_credentials(text))]
+        options = [part for text in self._shown_overrides for part in ("--set", text)]
         command = shlex.join(["capsweep", "run", str(self.sweep), *options])
-        sources = Sources(sweep.data, self.progress)
+        sources = Sources(sweep.data, self.progress, self.store)
         texts = as_texts(self.overrides)
         file = sweep_file(self.sweep).resolve()
         # The same relative path names other data in another folder.
@@ -46,39 +46,81 @@ class Request:
         return Planner(sweep, sources, self.store, parse_filters(self.only), self.test, command, origin)
 
     def report_folder(self, plan: Plan) -> Path:
-        name = re.sub(r"[^\w-]+", "-", plan.name).strip("-")[:60] or "sweep"
-        variant = f"-{plan.origin[:6]}" if " --set " in plan.command else ""
-        return self.store.local_root / "reports" / f"{name}{variant}{'-test' * self.test}"
+        stored = (
+            read_manifests(self.store, plan.name) if len(manifest_paths(self.store, plan.name)) > 1 else []
+        )
+        others = [other for other in stored if other.reference != plan.reference and not other.overrides]
+        # Results of an earlier format give way to the current ones in the folder of their name.
+        namesakes = [other for other in current_variants([*others, plan])[:-1] if other.format >= plan.format]
+        split = "test" if self.test else "val"
+        return self.store.local_root / "reports" / report_name(plan, bool(namesakes), split)
 
     def results(self) -> Plan:
-        """The sweep as its file and data now define it or, without those, as it was last run."""
-        if not is_sweep(self.sweep) and (stored := read_manifests(self.store, str(self.sweep))):
-            return stored[-1]
-        plan, data = self.planner.plan(), self.planner.sweep.data
-        paths = (*data.captions, data.features or data.images, data.boxes, data.parser, *data.annotations)
-        if plan.problems and (not plan.data or any(path and not path.exists() for path in paths)):
-            for earlier in reversed(read_manifests(self.store, plan.name)):
-                if not plan.data or earlier.origin == plan.origin or earlier.command == plan.command:
-                    self.progress.note(
-                        f"Without its data at hand, this is the last run of: {earlier.command}"
-                    )
-                    return earlier
+        """The sweep as its file and data now define it or, without those, as it was run."""
+        if not is_sweep(self.sweep) and (stored := self._named(str(self.sweep))):
+            return stored
+        plan = self.planner.plan()
+        if plan.problems and (not plan.data or self._is_data_away()):
+            runs = self._runs(plan.name)
+            own = [run for run in runs if run.origin == plan.origin]
+            if runs := own or [run for run in runs if not plan.data or run.command == plan.command]:
+                earlier = choose_variant(runs, self._shown_overrides)
+                self.progress.note(f"Without its data at hand, this is the last run of: {earlier.command}")
+                return earlier
         if plan.problems and plan.data and not any(trial.models for trial in plan.trials):
             raise InputError("\n".join(plan.problems))
         for problem in plan.problems:
             self.progress.note(f"Some cells cannot be looked up: {problem}")
+        if self.store.first_format == 1 and any(row.state != "finished" for row in plan.rows):
+            self._point_to_outdated(plan)
         return plan
+
+    @property
+    def _shown_overrides(self) -> list[str]:
+        return [without_credentials(text) for text in as_texts(self.overrides)]
+
+    def _is_data_away(self) -> bool:
+        data, backbone = self.planner.sweep.data, self.planner.sources.backbone
+        paths = (*data.captions, data.features or data.images, data.boxes, data.parser, *data.annotations)
+        try:
+            if backbone:
+                backbone.identity()
+        except InputError:
+            return True
+        return any(path and not path.exists() for path in paths)
+
+    def _named(self, text: str) -> Plan | None:
+        """By a sweep's name, or by one run's reference."""
+        if runs := self._runs(text):
+            plan = choose_variant(runs, self._shown_overrides)
+            if plan.overrides and not self.overrides:
+                self.progress.note(f"The only run of {text} is: {plan.command}")
+            return plan
+        runs = read_manifests(self.store, text.rpartition("@")[0])
+        return next((run for run in runs if run.reference == text), None)
+
+    def _runs(self, name: str) -> list[Plan]:
+        def refuse(error: DamagedError) -> None:
+            raise error  # it may be the one that is meant
+
+        return read_manifests(self.store, name, refuse)
+
+    def _point_to_outdated(self, plan: Plan) -> None:
+        runs = [run for run in read_manifests(self.store, plan.name) if run.format == 1]
+        for run in current_variants([*runs, plan])[:-1]:
+            if run.command == plan.command:
+                self.progress.note(
+                    "An earlier version of capsweep left results that no longer count for this sweep. "
+                    f"To see them: capsweep report {shlex.quote(run.reference)}"
+                )
 
 
 def shown_plans(
     sweep: str | Path | None, workspace: str | Path, overrides: Assignments, progress: Progress = SILENT
 ) -> list[Plan]:
-    """The one sweep, or all that were run in the workspace, each trial once under each name."""
+    """The one sweep, or each that was run in the workspace."""
     if sweep is not None:
         return [Request(sweep, workspace, overrides, progress=progress).results()]
-    plans: dict[str, Plan] = {}
-    for plan in reversed(read_manifests(Store(workspace))):
-        latest = plans.setdefault(plan.name, plan)
-        known = {trial.key for trial in latest.trials}
-        latest.trials += [trial for trial in plan.trials if trial.key not in known and trial.record]
-    return list(reversed(plans.values()))
+    return current_variants(
+        read_manifests(Store(workspace), on_damage=lambda error: progress.note(str(error)))
+    )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from trainable.digests import digest_files
 from trainable.store import Store
+from trainable.stored_folders import ensure_folder
 
 
 def ship(store: Store, folder: Path, models: Sequence[Path]) -> str:
@@ -18,6 +19,5 @@ def ship(store: Store, folder: Path, models: Sequence[Path]) -> str:
             shutil.copyfile(file, target / file.relative_to(folder))
 
     stored = f"prepared/parsers/{digest_files(files)}"
-    if not store.has_folder(stored):
-        store.ensure_folder(stored, copy)
+    ensure_folder(store, stored, copy)
     return stored

@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from trainable.progress import Progress
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
@@ -36,3 +38,16 @@ def grammar_model(tmp_path_factory):
 def settled(monkeypatch):
     """Files count as old at once. Wait a tick of the clock before editing one."""
     monkeypatch.setattr("trainable.snapshots._SETTLING_NS", 0)
+
+
+class Notes(Progress):
+    def __init__(self):
+        self.notes = []
+
+    def note(self, text):
+        self.notes.append(text)
+
+
+@pytest.fixture
+def notes():
+    return Notes()

@@ -1,15 +1,17 @@
 """Which of a sweep's metrics apply to a cell, and which of those can be computed here."""
 
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from trainable.config import Settings
 from trainable.corpus.demo import DEMO_REVISION, fit_demo_parser
-from trainable.errors import InputError
+from trainable.errors import DamagedError, InputError
 from trainable.metrics.inputs import MetricOptions
 from trainable.metrics.registry import METRICS
 from trainable.preparation.sources import Sources
 from trainable.store import Store
+from trainable.stored_folders import ensure_folder, local_folder
 
 DEMO_PARSER = f"prepared/parsers/demo-{DEMO_REVISION}"
 _RECALL_DEPTH = 5
@@ -29,16 +31,17 @@ class Availability:
             for metric in self._metrics:
                 if metric.applies(self.options(settings)):
                     if self.uses_demo_parser and metric.name in _PARSING_METRICS:
-                        self._store.ensure_folder(DEMO_PARSER, fit_demo_parser)
+                        ensure_folder(self._store, DEMO_PARSER, fit_demo_parser)
                     metric.fetch(self.options(settings))
         self._known.clear()
 
     def options(self, settings: Settings) -> MetricOptions:
         heldout, tags, ranks = _kind(settings)
         syntax = self._sources.syntax
-        if self.uses_demo_parser and self._store.has_folder(DEMO_PARSER):
-            folder = self._store.local_folder(DEMO_PARSER)
-            syntax = replace(syntax, parser=folder, ccg=syntax.ccg or folder)
+        if self.uses_demo_parser:
+            with suppress(DamagedError):  # not fitted yet, or to be fitted again
+                folder = local_folder(self._store, DEMO_PARSER)
+                syntax = replace(syntax, parser=folder, ccg=syntax.ccg or folder)
         return MetricOptions(
             syntax, self._sources.pairs(heldout), tags, ranks, self._sources.config.bertscore_model
         )

@@ -13,10 +13,9 @@ from trainable.errors import InputError
 from trainable.models.inputs import Regions
 from trainable.preparation.prepared import Inputs
 from trainable.recipes import restore
-from trainable.records import Record, read_record
+from trainable.records import Record, read_record, record_path
 from trainable.store import Store
 from trainable.text.planning import Caption
-from trainable.training.region_loader import open_feature_store
 from trainable.training.stages import Cell
 
 
@@ -24,12 +23,11 @@ def caption_images(store: Store, trial: str, images: Sequence[str | Path]) -> li
     """Each image's n best. `trial` is a key or the start of one; an image is a photograph's path or an id."""
     record = _finished_record(store, trial)
     cell = Cell(store, restore(record.settings), Inputs(**record.inputs))
-    known = set(open_feature_store(store.local(cell.inputs.features)).ids)
-    backbone = Backbone(Path(), **record.extractor) if record.extractor else None
-    batches = []
+    known, backbone, batches = set(cell.features.ids), None, []
     for image in images:
         path = Path(image).expanduser()
-        if backbone and path.is_file():
+        if record.extractor and path.is_file():
+            backbone = backbone or Backbone.restore(record.extractor)
             batches.append(_extracted(backbone, path, cell))
         elif image_id(str(image)) in known:
             batches.append(cell.loader([image_id(str(image))])(np.zeros(1, np.int64)))
@@ -45,11 +43,13 @@ def caption_images(store: Store, trial: str, images: Sequence[str | Path]) -> li
 
 def _finished_record(store: Store, trial: str) -> Record:
     keys = [key for key in store.names("trials") if key.startswith(trial)]
-    record = read_record(store, keys[0]) if len(keys) == 1 else None
-    if record is None:
+    if len(keys) != 1:
         raise InputError(
             f"{len(keys)} trials have a key that starts with '{trial}'. `capsweep status` lists them."
         )
+    if (record := read_record(store, keys[0])) is None:
+        path = record_path(keys[0])
+        raise store.damaged(path, "it is not a trial's record" if store.exists(path) else None)
     if record.state != "finished":
         raise InputError(f"Trial {record.key} is {record.state}, so it has no weights to caption with.")
     return record

@@ -7,6 +7,7 @@ trials/<key>/   record.json; for each scored split, captions.json and each metri
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from trainable.credentials import without_credentials
 from trainable.keys import key_of
 from trainable.store import Store
 
@@ -39,6 +40,13 @@ class Record:
     started: float = 0.0
     ended: float | None = None
 
+    def __post_init__(self) -> None:
+        """An error's text may quote the workspace's URI, and a record is shown in every report."""
+        self.failure, self.traceback = (
+            text and without_credentials(text) for text in (self.failure, self.traceback)
+        )
+        self.unscored = {name: without_credentials(text) for name, text in self.unscored.items()}
+
     @property
     def epochs(self) -> list[Epoch]:
         """Those of the latest stage."""
@@ -65,10 +73,9 @@ def best_epoch(history: list[Epoch]) -> Epoch:
 
 def read_record(store: Store, key: str) -> Record | None:
     try:
-        stored = store.read_json(record_path(key))
-    except ValueError:
-        return None  # a damaged record is written again from the trial's model and captions
-    return None if stored is None else Record(**stored)
+        return Record(**store.read_json(record_path(key)))
+    except (ValueError, TypeError):
+        return None  # a lost record is written again from the trial's model and captions
 
 
 def record_path(key: str) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import lru_cache
 
+from trainable.credentials import without_credentials
 from trainable.errors import SupersededError
 from trainable.job import Job
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
@@ -10,6 +11,7 @@ from trainable.metrics.registry import METRICS
 from trainable.preparation.prepared import read_split
 from trainable.records import Record, captions_path, statistics_path
 from trainable.store import Store
+from trainable.stored_folders import local_folder
 
 
 def score_split(store: Store, job: Job, split: str, record: Record) -> None:
@@ -19,7 +21,7 @@ def score_split(store: Store, job: Job, split: str, record: Record) -> None:
     wanted = {metric: signature for metric, signature in job.signatures.items() if signature not in scores}
     if not wanted:
         return
-    stored = store.read_json(captions_path(record.key, name))
+    stored = store.read_json(captions_path(record.key, name), must_exist=True)
     del stored["image_ids"]
     outputs, options = Outputs(**stored), _options_here(store, job)
     evaluation = _evaluation(store, job.inputs.splits[split], job.inputs.splits["train"])
@@ -31,7 +33,7 @@ def score_split(store: Store, job: Job, split: str, record: Record) -> None:
         except SupersededError:
             raise
         except Exception as error:
-            record.unscored[signature] = str(error) or type(error).__name__
+            record.unscored[signature] = without_credentials(str(error)) or type(error).__name__
             continue
         store.write_arrays(statistics_path(record.key, name, signature), statistics)
         scores[signature] = METRICS[metric].summarize(statistics)
@@ -39,7 +41,7 @@ def score_split(store: Store, job: Job, split: str, record: Record) -> None:
 
 
 def _options_here(store: Store, job: Job) -> MetricOptions:
-    folders = {source: store.local_folder(folder) for source, folder in job.model_folders.items()}
+    folders = {source: local_folder(store, folder) for source, folder in job.model_folders.items()}
     return replace(job.options, syntax=replace(job.options.syntax, **folders))  # type: ignore[arg-type]
 
 

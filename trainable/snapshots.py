@@ -1,6 +1,7 @@
 """Answers that were drawn from users' files, remembered for as long as the files are untouched."""
 
 import hashlib
+import json
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from trainable.keys import key_of
-from trainable.store import Store, node_cache
+from trainable.store import node_cache, scratch_beside
 
 # An edit within one tick of a file system's clock leaves the timestamps as they were.
 _SETTLING_NS = 2_000_000_000
@@ -57,10 +58,18 @@ class Snapshot:
 
 
 def recall(key: str) -> Any:
-    """What this machine remembers under `key`, or None."""
-    return Store(node_cache() / "digests").read_json(f"{key}.json")
+    """What this machine remembers under `key`, or None. A damaged entry is as good as none."""
+    try:
+        return json.loads(_entry(key).read_bytes())
+    except (OSError, ValueError):
+        return None
 
 
 def remember(key: str, value: Any) -> None:
-    with suppress(OSError):  # a read-only home costs only time
-        Store(node_cache() / "digests").write_json(f"{key}.json", value)
+    with suppress(OSError), scratch_beside(_entry(key)) as scratch:  # a read-only home costs only time
+        scratch.write_text(json.dumps(value, allow_nan=False))
+        scratch.replace(_entry(key))
+
+
+def _entry(key: str) -> Path:
+    return node_cache() / "digests" / f"{key}.json"

@@ -3,26 +3,27 @@
 import io
 import json
 import os
-import shutil
-import tempfile
 import uuid
+import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from tokenize import TokenError
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pyarrow import fs
 
-from trainable.errors import InputError
+from trainable.credentials import without_credentials
+from trainable.errors import DamagedError, InputError
 from trainable.keys import key_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PARTIAL_SUFFIX = ".partial"
 _FORMAT_FILE = "store.json"
-_FOLDER_LISTING = "complete.json"
+Content = TypeVar("Content")
 
 
 def node_cache() -> Path:
@@ -34,13 +35,14 @@ def node_cache() -> Path:
 class Store:
     """Nothing is created until something is written, and a reader never sees half a file."""
 
-    def __init__(self, location: str | Path) -> None:
+    def __init__(self, location: str | Path, is_cache: bool = False) -> None:
         self.is_remote = "://" in str(location) and not str(location).startswith("file://")
+        self.name = without_credentials(str(location))  # for messages
         if "://" in str(location):
             try:
                 self._fs, root = fs.FileSystem.from_uri(str(location))
             except (OSError, ValueError) as error:
-                raise InputError(f"Workspace {location} cannot be opened: {error}") from error
+                raise self._refusal("cannot be opened", error) from None
         else:
             self._fs, root = fs.LocalFileSystem(), str(Path(location).expanduser().resolve())
         self._root: str = root.rstrip("/")
@@ -48,15 +50,21 @@ class Store:
         # Holds what must be a real file: the workspace itself, or this machine's cache of a remote one.
         self.local_root = node_cache() / key_of(self.location) if self.is_remote else Path(self._root)
         try:
-            marker = self.read_json(_FORMAT_FILE)
-        except (OSError, ValueError) as error:
-            raise InputError(f"Workspace {location} cannot be read: {error}") from error
-        self.is_workspace = marker is not None
-        if marker is not None and not (isinstance(marker, dict) and isinstance(marker.get("format"), int)):
-            raise InputError(f"Workspace {location} holds another program's {_FORMAT_FILE}. Choose another.")
-        if marker is not None and marker["format"] > FORMAT_VERSION:
+            marker = {"format": FORMAT_VERSION} if is_cache else self.read_json(_FORMAT_FILE)
+            # Without its marker, a workspace that holds results may be of any age.
+            self.first_format = 1 if marker is None and self.exists("models") else FORMAT_VERSION
+        except OSError as error:
+            raise self._refusal("cannot be read", error) from None
+        self.is_workspace, self._format = marker is not None, 0
+        if marker is not None:
+            if not (isinstance(marker, dict) and isinstance(marker.get("format"), int)):
+                raise InputError(
+                    f"Workspace {self.name} holds another program's {_FORMAT_FILE}. Choose another."
+                )
+            self._format, self.first_format = marker["format"], marker.get("first_format", marker["format"])
+        if self._format > FORMAT_VERSION:
             raise InputError(
-                f"Workspace {location} has store format {marker['format']}, and this capsweep reads "
+                f"Workspace {self.name} has store format {self._format}, and this capsweep reads "
                 f"format {FORMAT_VERSION}. Upgrade capsweep."
             )
 
@@ -76,27 +84,51 @@ class Store:
 
     def sizes(self, folder: str) -> dict[str, int]:
         """Bytes of every file below `folder`, by path, unfinished writes included."""
-        selector = fs.FileSelector(self._full(folder), allow_not_found=True, recursive=True)
-        start = len(self._root) + 1
-        return {info.path[start:]: info.size for info in self._fs.get_file_info(selector) if info.is_file}
+        return {path: info.size for path, info in self._files(folder).items()}
+
+    def stamps(self, folder: str) -> dict[str, str]:
+        """For every file below `folder`, a text that changes when the file is written to."""
+        return {path: f"{info.size} {info.mtime_ns}" for path, info in self._files(folder).items()}
 
     def read_bytes(self, path: str) -> bytes:
         with self._fs.open_input_file(self._full(path)) as file:
             return bytes(file.read())
 
-    def read_json(self, path: str) -> Any:
+    def read_json(self, path: str, must_exist: bool = False) -> Any:
         """The stored value, or None where there is no such file."""
         try:
             return json.loads(self.read_bytes(path))
         except FileNotFoundError:
+            if must_exist:
+                raise self.damaged(path) from None
             return None
+        except ValueError:
+            raise self.damaged(path, "it is not JSON") from None
 
     def read_arrays(self, path: str) -> dict[str, "NDArray[Any]"]:
+        """The archive's checksums reveal damage."""
         import numpy as np
 
-        source = io.BytesIO(self.read_bytes(path)) if self.is_remote else Path(self._full(path)).open("rb")  # noqa: SIM115
-        with source, np.load(source, allow_pickle=False) as arrays:
-            return dict(arrays)
+        try:
+            source = io.BytesIO(self.read_bytes(path)) if self.is_remote else self._full(path)
+            with np.lib.npyio.NpzFile(source, allow_pickle=False) as arrays:
+                return dict(arrays)
+        except FileNotFoundError:
+            raise self.damaged(path) from None
+        except (zipfile.BadZipFile, EOFError, ValueError, NotImplementedError, TokenError) as error:
+            raise self.damaged(path, error) from None
+
+    def is_whole(self, path: str) -> bool:
+        """Whether a JSON file or an archive of arrays is there, and can be read."""
+        try:
+            self.read_arrays(path) if path.endswith(".npz") else self.read_json(path, must_exist=True)
+        except DamagedError:
+            return False
+        return True
+
+    def damaged(self, path: str, cause: object = None) -> DamagedError:
+        """Without a cause, the file is missing."""
+        return DamagedError(f"{self.name.rstrip('/')}/{path}", cause)
 
     def write_bytes(self, path: str, content: bytes) -> None:
         with self.writing(path) as scratch:
@@ -114,11 +146,11 @@ class Store:
     @contextmanager
     def writing(self, path: str) -> Iterator[Path]:
         """Give a local file to fill, which becomes `path` only if the block ends without an error."""
-        if not self.is_workspace and path != _FORMAT_FILE:
-            self.write_json(_FORMAT_FILE, {"format": FORMAT_VERSION})
-            self.is_workspace = True
+        if self._format < FORMAT_VERSION and path != _FORMAT_FILE:
+            self.write_json(_FORMAT_FILE, {"format": FORMAT_VERSION, "first_format": self.first_format})
+            self.is_workspace, self._format = True, FORMAT_VERSION
         target = self.local_root / path
-        with _scratch_beside(target) as scratch:
+        with scratch_beside(target) as scratch:
             yield scratch
             self._before_change()
             if self.is_remote:
@@ -134,34 +166,25 @@ class Store:
         if self.is_remote and not target.exists():
             import fcntl
 
-            with _scratch_beside(target) as scratch, Path(f"{target}.lock").open("w") as lock:
+            with scratch_beside(target) as scratch, Path(f"{target}.lock").open("w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 if not target.exists():
                     fs.copy_files(self._full(path), str(scratch), source_filesystem=self._fs)
                     scratch.replace(target)
         return target
 
-    def ensure_folder(self, folder: str, build: Callable[[Path], object]) -> Path:
-        """A real folder of files that never change, which `build` fills unless it is already stored."""
-        if not self.has_folder(folder):
-            with tempfile.TemporaryDirectory() as scratch:
-                build(Path(scratch))
-                files = [file for file in sorted(Path(scratch).rglob("*")) if file.is_file()]
-                names = [file.relative_to(scratch).as_posix() for file in files]
-                for name, file in zip(names, files, strict=True):
-                    with self.writing(f"{folder}/{name}") as copy:
-                        shutil.move(file, copy)
-                self.write_json(f"{folder}/{_FOLDER_LISTING}", names)
-        return self.local_folder(folder)
-
-    def has_folder(self, folder: str) -> bool:
-        return self.exists(f"{folder}/{_FOLDER_LISTING}")
-
-    def local_folder(self, folder: str) -> Path:
-        """The real folder of an earlier `ensure_folder`."""
-        for name in json.loads(self.read_bytes(f"{folder}/{_FOLDER_LISTING}")):
-            self.local(f"{folder}/{name}")
-        return self.local_root / folder
+    def load(self, path: str, reader: Callable[[Path], Content]) -> Content:
+        """`reader` of the real file. If it finds damage in this node's copy, the file is downloaded again."""
+        if self.is_remote and (copy := self.local_root / path).exists():
+            with suppress(DamagedError):
+                return reader(copy)
+            copy.unlink(missing_ok=True)
+        if not self.exists(path):
+            raise self.damaged(path)
+        try:
+            return reader(self.local(path))
+        except DamagedError as error:
+            raise self.damaged(path, error.args[1]) from None
 
     def delete(self, path: str) -> None:
         """Remove a file or a folder, if it is there."""
@@ -176,12 +199,20 @@ class Store:
     def _before_change(self) -> None:
         """A subclass may refuse."""
 
+    def _files(self, folder: str) -> dict[str, Any]:
+        selector = fs.FileSelector(self._full(folder), allow_not_found=True, recursive=True)
+        start = len(self._root) + 1
+        return {info.path[start:]: info for info in self._fs.get_file_info(selector) if info.is_file}
+
+    def _refusal(self, what: str, error: Exception) -> InputError:
+        return InputError(f"Workspace {self.name} {what}: {without_credentials(str(error))}")
+
     def _full(self, path: str) -> str:
         return f"{self._root}/{path}"
 
 
 @contextmanager
-def _scratch_beside(target: Path) -> Iterator[Path]:
+def scratch_beside(target: Path) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = target.with_name(f"{target.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
     try:

@@ -5,12 +5,12 @@ import time
 import traceback
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from itertools import chain
 from typing import TYPE_CHECKING
 
 from trainable.config import STAGES, Stage
-from trainable.errors import DivergedError, SupersededError
+from trainable.errors import DamagedError, DivergedError, SupersededError
 from trainable.job import Job
 from trainable.ownership import OwnedStore
 from trainable.preparation.prepared import read_sequences, read_split
@@ -49,8 +49,9 @@ def run_trial(job: Job) -> Generator[Update, None, None]:
     except SupersededError:
         raise
     except Exception as error:
-        record.state, record.failure, record.traceback = "failed", _cause(error), traceback.format_exc()
-        record.ended = time.time()
+        record = replace(
+            record, state="failed", failure=_cause(error), traceback=traceback.format_exc(), ended=time.time()
+        )
         if not was_finished:  # a failure on the test split must not undo the validation result
             with suppress(OSError):  # on a full disk the driver still hears of it
                 record.write(trial.store)
@@ -62,7 +63,9 @@ def _cause(error: Exception) -> str:
         "CUDA error: out of memory|_ALLOC_FAILED", str(error)
     ):
         return f"{OUT_OF_GPU_MEMORY}: {str(error).partition('. GPU ')[0]}"
-    return str(error) if isinstance(error, DivergedError) else f"{type(error).__name__}: {error}"
+    return (
+        str(error) if isinstance(error, DivergedError | DamagedError) else f"{type(error).__name__}: {error}"
+    )
 
 
 class _Trial:
@@ -73,10 +76,7 @@ class _Trial:
         self.record.models, self.record.extractor = list(job.keys.models), job.extractor
         self.record.searches = sorted({*self.record.searches, *filter(None, [job.search])})
         self.record.started = self.record.started or time.time()
-        inputs, earlier = asdict(job.inputs), self.record.inputs
-        for by_split in ("splits", "sequences"):  # a run without the test split keeps an earlier one's
-            inputs[by_split] = earlier.get(by_split, {}) | inputs[by_split]
-        self.record.inputs = inputs
+        self.record.inputs = asdict(job.inputs)
 
     @property
     def _cell(self) -> "Cell":
@@ -92,7 +92,7 @@ class _Trial:
         for stage, key in zip(STAGES, self._job.keys.models, strict=False):
             if not self.store.exists(done_path(key)):
                 yield from self._train_stage(stage, key, parent)
-            done = self.store.read_json(done_path(key))
+            done = self.store.read_json(done_path(key), must_exist=True)
             record.history[stage], record.environment = done["history"], done["environment"]
             record.parameters, record.vocabulary_size = done["parameters"], done["vocabulary_size"]
             self._clear_checkpoints(key)

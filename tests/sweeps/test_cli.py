@@ -167,7 +167,7 @@ def test_a_users_own_pair_with_its_synonyms_is_held_out(call, tmp_path):
     write_demo(tmp_path, 200)
     data = ".h5, annotations: annotations.conllu, pairs: {pets: black pet}, synonyms: {pet: [cat, dog]}}"
     (tmp_path / "sweep.yaml").write_text(SWEEP.replace(".h5}", data))
-    assert "no caption of theirs has a held-out pair" in call("train sweep.yaml --set heldout=pets").err
+    call("train sweep.yaml --set heldout=pets")
     (trial,) = json.loads(call("status --json").out)
     train, val = (
         [

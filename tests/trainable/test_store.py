@@ -32,7 +32,7 @@ def test_reading_creates_nothing(tmp_path):
 
 def test_a_store_from_a_newer_format_is_refused_by_name(tmp_path):
     (tmp_path / "store.json").write_text('{"format": 7}')
-    with pytest.raises(InputError, match=r"store format 7, and this capsweep reads format 1\. Upgrade"):
+    with pytest.raises(InputError, match=r"store format 7, and this capsweep reads format 2\. Upgrade"):
         Store(tmp_path)
 
 

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trainable.corpus.boxes import relative_boxes
-from trainable.corpus.captions import CaptionedImage, images_by_name
+from trainable.corpus.captions import CaptionedImage, names_within
 from trainable.corpus.image_ids import image_id
 from trainable.corpus.regions import (
     IMPORT_LABEL,
@@ -27,11 +28,21 @@ _MAX_LINE_BYTES = MAX_REGIONS * MAX_FEATURE_WIDTH * 6  # base64 spends 5.3 bytes
 
 
 class BottomUpTsv:
-    def __init__(self, location: Path, shards: Sequence[Path]) -> None:
-        self._location, self._shards = location, list(shards)
+    def __init__(self, location: Path, shards: Sequence[Path], corpus: Sequence[CaptionedImage]) -> None:
+        self._location, self._shards, self._corpus = location, list(shards), corpus
 
     def files(self, images: Sequence[CaptionedImage]) -> list[Path]:
         return list(self._shards)
+
+    def aliases(self, images: Sequence[CaptionedImage]) -> list[tuple[str, str]]:
+        others = [
+            (image.id, name) for name, image in names_within(self._corpus, images).items() if name != image.id
+        ]
+        return [alias for alias in others if alias[1] in self._names]
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return {_name(line) for shard in self._shards for _, _, line in _lines(shard)}
 
     def has_boxes(self) -> bool:
         return True
@@ -40,7 +51,7 @@ class BottomUpTsv:
         yield from progress.track(self._regions(images), IMPORT_LABEL, len(images))
 
     def _regions(self, images: Sequence[CaptionedImage]) -> Iterator[ImageRegions]:
-        wanted = images_by_name(images)
+        wanted = names_within(self._corpus, images)
         seen: dict[str, tuple[str, Path, int]] = {}
         for shard in self._shards:
             for number, offset, line in _lines(shard):
@@ -48,7 +59,7 @@ class BottomUpTsv:
                 name_end = line.find(b"\t")
                 if name_end < 0:
                     raise InputError(f"{origin} has no tabs. Give a TSV with the columns {_COLUMNS}.")
-                image = wanted.get(image_id(line[:name_end].decode("utf-8-sig", "replace").strip('"')))
+                image = wanted.get(_name(line))
                 if image is None:
                     continue
                 if image.id not in seen:
@@ -65,6 +76,10 @@ class BottomUpTsv:
                         )
         if missing := [image.id for image in images if image.id not in seen]:
             raise missing_error(self._location, "features", missing, len(images))
+
+
+def _name(line: bytes) -> str:
+    return image_id(line[: max(line.find(b"\t"), 0)].decode("utf-8-sig", "replace").strip('"'))
 
 
 def _lines(shard: Path) -> Iterator[tuple[int, int, bytes]]:

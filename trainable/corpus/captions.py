@@ -58,6 +58,14 @@ def images_by_name(images: Sequence[CaptionedImage]) -> dict[str, CaptionedImage
     return by_either
 
 
+def names_within(
+    corpus: Sequence[CaptionedImage], images: Sequence[CaptionedImage]
+) -> dict[str, CaptionedImage]:
+    """The names of `images`. All of the corpus decides, so that a part of it is matched as the whole is."""
+    ids = {image.id for image in images}
+    return {name: image for name, image in images_by_name(corpus or images).items() if image.id in ids}
+
+
 def _read_file(path: Path) -> Iterator[CaptionedImage]:
     text = read_text(path)
     if not is_json(path, text):

@@ -1,6 +1,8 @@
 """All images' regions in one HDF5 file, laid out so that every process on a node maps the same pages."""
 
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +13,14 @@ from numpy.typing import NDArray
 from trainable.corpus.captions import CaptionedImage
 from trainable.corpus.half_precision import half_precision
 from trainable.corpus.regions import FeatureSource, ImageRegions, check_shape, missing_error
-from trainable.errors import InputError
+from trainable.errors import DamagedError, InputError
 from trainable.progress import SILENT, Progress
+from trainable.snapshots import Snapshot
 
 # HDF5 keeps its metadata in a first block of this size, and puts the first dataset straight after it.
 _FEATURES_START = 1 << 16
+_CHECKSUM = "crc32"
+_BLOCK_BYTES = 1 << 24
 
 
 class FeatureStore:
@@ -27,10 +32,43 @@ class FeatureStore:
             self.offsets: NDArray[np.int64] = file["offsets"][()]
             self.features: NDArray[np.float16] = _mapped(path, file["features"])
             self.boxes: NDArray[np.float32] | None = _mapped(path, file["boxes"]) if "boxes" in file else None
+            self.checksum: int | None = file.attrs.get(_CHECKSUM)  # store format 1 has none
         self._row_of = {name: row for row, name in enumerate(self.ids)}
 
     def rows(self, ids: Iterable[str]) -> NDArray[np.int64]:
         return np.array([self._row_of[name] for name in ids], np.int64)
+
+
+def open_feature_store(path: Path) -> FeatureStore:
+    """Checked against its checksum, which a machine does again only if the file has been touched."""
+    snapshot = Snapshot(lambda: [path])
+    try:
+        store = _opened(path, snapshot.state)
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
+        raise DamagedError(path, "it cannot be read as HDF5") from error
+
+    def checksum() -> int:
+        total = 0
+        with path.open("rb", buffering=0) as file:  # through the mapping, it would fill this process's memory
+            file.seek(_FEATURES_START)
+            for start in range(0, store.features.nbytes, _BLOCK_BYTES):
+                total = zlib.crc32(file.read(min(_BLOCK_BYTES, store.features.nbytes - start)), total)
+        return _with_index(total, store.ids, store.offsets, b"" if store.boxes is None else store.boxes)
+
+    if store.checksum is not None and snapshot.remembered(_CHECKSUM, checksum) != store.checksum:
+        raise DamagedError(path, "its checksum is wrong")
+    return store
+
+
+@lru_cache(maxsize=2)
+def _opened(path: Path, state: str) -> FeatureStore:
+    return FeatureStore(path)
+
+
+def _with_index(checksum: int, ids: Sequence[str], offsets: NDArray[np.int64], boxes: Any) -> int:
+    for part in ("\0".join(ids).encode(), offsets, boxes):
+        checksum = zlib.crc32(part, checksum)
+    return checksum
 
 
 def _mapped(path: Path, dataset: h5py.Dataset) -> NDArray[Any]:
@@ -41,7 +79,7 @@ def write_features(
     path: Path, source: FeatureSource, images: Sequence[CaptionedImage], progress: Progress = SILENT
 ) -> None:
     """One pass over `source`, in its own order, holding one image's features at a time."""
-    ids, counts, boxes, width = [], [0], bytearray(), 0
+    ids, counts, boxes, width, checksum = [], [0], bytearray(), 0, 0
     try:
         with h5py.File(path, "w", meta_block_size=_FEATURES_START) as file:
             # A contiguous dataset needs its shape up front, and ours is known only at the end. So the rows
@@ -50,16 +88,18 @@ def write_features(
                 rows.seek(_FEATURES_START)
                 for regions in _checked(source.read(images, progress), images):
                     rows.write(regions.features.data)
+                    checksum = zlib.crc32(regions.features.data, checksum)
                     ids.append(regions.id)
                     count, width = regions.features.shape
                     counts.append(count)
                     if regions.boxes is not None:
                         boxes += regions.boxes.astype(np.float32, copy=False).tobytes()
             _declare_features(file, (sum(counts), width))
-            file["offsets"] = np.cumsum(counts, dtype=np.int64)
+            file["offsets"] = offsets = np.cumsum(counts, dtype=np.int64)
             if boxes:
                 file["boxes"] = np.frombuffer(boxes, np.float32).reshape(-1, 4)
             file.create_dataset("ids", data=ids, dtype=h5py.string_dtype())
+            file.attrs[_CHECKSUM] = _with_index(checksum, ids, offsets, boxes)
     except BaseException:
         path.unlink(missing_ok=True)
         raise

@@ -16,6 +16,7 @@ from trainable.progress import Progress
 MAX_REGIONS = 1024
 MAX_FEATURE_WIDTH = 16384
 IMPORT_LABEL = "Importing features"
+_MOST_DETECTIONS = 100  # of Anderson et al. (2018)
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class ImageRegions:
     features: NDArray[Any]  # [regions, width]
     boxes: NDArray[np.float32] | None  # [regions, 4]: x1, y1, x2, y2 as shares of the image's sides
     origin: str = ""  # the file, and the line if it has lines, for messages
+    is_grid: bool = False  # True where the source says so
 
 
 class FeatureSource(Protocol):
@@ -34,6 +36,22 @@ class FeatureSource(Protocol):
 
     def read(self, images: Sequence[CaptionedImage], progress: Progress) -> Iterator[ImageRegions]:
         """The regions of each of `images`, in any order."""
+
+
+class ImportedFeatures(FeatureSource, Protocol):
+    def aliases(self, images: Sequence[CaptionedImage]) -> list[tuple[str, str]]:
+        """(id, name) of each image that a file of many images holds under a name other than its id."""
+
+
+def are_grid_cells(sample: Sequence[ImageRegions]) -> bool:
+    """Whether these are parts of a grid, and not a detector's regions, which come best first."""
+    if any(regions.is_grid for regions in sample):
+        return True
+    if sample[0].boxes is None:
+        counts = {len(regions.features) for regions in sample}
+        return len(counts) == 1 or max(counts) > _MOST_DETECTIONS
+    areas = ((each.boxes[:, 2:] - each.boxes[:, :2]).prod(1) for each in sample if each.boxes is not None)
+    return all(own.min() > own.max() / 4 for own in areas)  # the cells at an edge may be cut
 
 
 def check_shape(place: str, shape: tuple[int, ...]) -> None:

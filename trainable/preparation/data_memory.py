@@ -40,7 +40,7 @@ class DataMemory(Memo):
         return self.once(question, lambda: self._text.remembered([self._context, question], answer))
 
     def features_fact(self, question: Hashable, answer: Callable[[], Answer]) -> Answer:
-        """One that also follows from the features, the boxes, the photographs or the backbone."""
+        """One that also follows from the features, the boxes or the photographs."""
 
         def find() -> Answer:
             found = self._features.remembered(
@@ -73,7 +73,7 @@ class DataMemory(Memo):
     def _features(self) -> Snapshot:
         def listing() -> Iterator[str | Path]:
             files = self._files()
-            for root in filter(None, [files.features, files.boxes, files.images, Path(files.backbone)]):
+            for root in filter(None, [files.features, files.boxes, files.images]):
                 yield from files_below(root) if root.is_dir() else [root]
 
         return Snapshot(listing)

@@ -54,17 +54,20 @@ class TokenSequences:
         return np.where(columns < lengths[..., None], found, 0).astype(np.int64)
 
 
+def split_path(split_key: str) -> str:
+    return f"prepared/splits/{split_key}.json"
+
+
 @lru_cache(maxsize=6)
 def read_split(store: Store, path: str) -> Split:
-    return Split(**store.read_json(path))
+    return Split(**store.read_json(path, must_exist=True))
 
 
 @lru_cache(maxsize=8)
 def read_layout(store: Store, path: str) -> Layout:
-    return Layout.from_json(store.read_json(path))
+    return Layout.from_json(store.read_json(path, must_exist=True))
 
 
 @lru_cache(maxsize=2)
 def read_sequences(store: Store, path: str) -> TokenSequences:
-    with np.load(store.local(path), allow_pickle=False) as arrays:
-        return TokenSequences(**arrays)
+    return TokenSequences(**store.read_arrays(path))

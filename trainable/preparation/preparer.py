@@ -6,15 +6,15 @@ from itertools import chain
 
 from trainable.config import Settings
 from trainable.corpus.captions import CaptionedImage
-from trainable.corpus.feature_store import write_features
-from trainable.errors import InputError
+from trainable.corpus.feature_store import open_feature_store, write_features
+from trainable.errors import DamagedError, InputError
 from trainable.keys import key_of
-from trainable.preparation.prepared import Inputs, TokenSequences, read_layout, read_split
+from trainable.preparation.prepared import Inputs, TokenSequences, read_layout, read_split, split_path
 from trainable.preparation.sources import Sources
 from trainable.revisions import TEXT_REVISION
 from trainable.store import Store
 from trainable.syntax.crew import Crew
-from trainable.syntax.heldout import Pool, hold_out, images_per_pair, leaks
+from trainable.syntax.heldout import Pool, first_leak, hold_out, images_per_pair
 from trainable.text.planning import Layout
 from trainable.text.tokenizer import tokenize
 from trainable.text.vocabulary import Vocabulary, fit_subwords, fit_words
@@ -41,7 +41,7 @@ class Preparer:
         return Inputs(
             features=self._features_path,
             layout=f"{text}/layout.json",
-            splits={split: f"prepared/splits/{key}.json" for split, key in keys.items()},
+            splits={split: split_path(key) for split, key in keys.items()},
             sequences={split: f"{text}/{split}-{keys[split]}.npz" for split in encoded},
         )
 
@@ -65,15 +65,25 @@ class Preparer:
             with self._store.writing(self._features_path) as file:
                 write_features(file, self._sources.features, self._sources.all_images, self._progress)
                 self._sources.check_features()
+            self._known.add(self._features_path)
 
     @property
     def _features_path(self) -> str:
         return f"prepared/features/{self._sources.features_key}.h5"
 
     def _lacks(self, path: str) -> bool:
-        if path not in self._known and self._store.exists(path):
+        if path not in self._known and self._is_whole(path):
             self._known.add(path)
         return path not in self._known
+
+    def _is_whole(self, path: str) -> bool:
+        if path != self._features_path:
+            return self._store.is_whole(path)
+        try:
+            # Nothing new is trained on features that cannot be checked.
+            return self._store.load(path, open_feature_store).checksum is not None
+        except DamagedError:
+            return False
 
     def _write_split(self, heldout: str | None, split: str, path: str) -> None:
         images = self._sources.pool(heldout, split)
@@ -86,16 +96,18 @@ class Preparer:
 
     def _held_out(self, heldout: str, split: str, images: list[CaptionedImage]) -> list[CaptionedImage]:
         pairs, training = self._sources.pairs(heldout), self._parsed(heldout, "train")
-        chosen = hold_out(pairs, training, self._parsed(heldout, split) if split == "test" else {})[split]
+        tested = self._parsed(heldout, split) if split == "test" else {}
+        splits = hold_out(pairs, training, tested, self._sources.spelling(heldout))
+        chosen = splits[split]
         if not chosen:
             raise InputError(f"{heldout}: no validation or test image has one of its pairs to test on.")
         kept, fact = set(chosen), ""
         images = [image for image in images if image.id in kept]
         if split == "train":
-            # From the captions that are about to be stored, and not from the parses that chose them.
-            if found := leaks(pairs, self._parse(images)):
-                raise RuntimeError(f"A held-out pair reached training: {found[0]}")
-            fact = "; no caption of theirs has a held-out pair"
+            if leak := first_leak(pairs, (caption for image in images for caption in image.captions)):
+                raise RuntimeError(f"A held-out pair reached training: {leak}")
+            if missed := len(training) - len(chosen) - len(splits["val"]):
+                fact = f", without {missed:,} that spell a pair which the parser did not find"
         elif split == "val":
             counts = images_per_pair(pairs, {image: training[image] for image in chosen})
             fact = f" ({', '.join(f'{name} {count:,}' for name, count in counts.items())})"
@@ -134,7 +146,7 @@ class Preparer:
             else:
                 vocabulary = fit_subwords(words, settings.vocab, settings.segmenter)
             self._store.write_json(path, vocabulary.to_json())
-        return Vocabulary.from_json(self._store.read_json(path))
+        return Vocabulary.from_json(self._store.read_json(path, must_exist=True))
 
     def _write_sequences(self, settings: Settings, inputs: Inputs, split: str) -> None:
         words, images = self._words(inputs.splits[split])

@@ -3,26 +3,31 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
-from pathlib import Path
+from itertools import islice
 
 from trainable.corpus.backbone import Backbone
 from trainable.corpus.captions import CaptionedImage, images_by_name, read_captions
 from trainable.corpus.demo import DEMO_REVISION, write_demo
-from trainable.corpus.feature_sources import FeatureSource, open_features
+from trainable.corpus.feature_sources import open_features
 from trainable.corpus.image_ids import some_of
+from trainable.corpus.regions import FeatureSource, ImportedFeatures, are_grid_cells
 from trainable.corpus.splits import SPLITS, Corpus, assign_splits, read_published_splits
 from trainable.digests import digest_files
-from trainable.errors import InputError
+from trainable.errors import DamagedError, InputError
 from trainable.estimates import CorpusShape, shape_of
 from trainable.keys import key_of
 from trainable.preparation.data_config import DataConfig
 from trainable.preparation.data_memory import DataMemory
+from trainable.preparation.prepared import split_path
 from trainable.progress import SILENT, Progress
 from trainable.store import Store, node_cache
+from trainable.stored_folders import ensure_folder
 from trainable.syntax.concept_pairs import HELDOUT_SETS, ConceptPair, describe, resolve_pairs
 from trainable.syntax.sources import SyntaxSources
+from trainable.syntax.spelled_pairs import images_spelling
 
 FEATURES_REVISION = 1
+_SAMPLED_IMAGES = 32
 Part = tuple[str | None, str]  # a split of the corpus (None) or of a published held-out set
 
 
@@ -32,13 +37,23 @@ class Sources:
     Keys and counts are remembered between commands, so that a plan reads no file that is untouched.
     """
 
-    def __init__(self, config: DataConfig, progress: Progress = SILENT) -> None:
-        self.config, self.progress = config, progress
+    def __init__(self, config: DataConfig, progress: Progress = SILENT, store: Store | None = None) -> None:
+        self.config, self.progress, self._store = config, progress, store
         self._memory = DataMemory(config, lambda: self._files)
 
     @property
     def features(self) -> FeatureSource:
-        return self._memory.once("features", self._open_features)
+        return self.backbone or self._imported
+
+    @cached_property
+    def backbone(self) -> Backbone | None:
+        """None where the features were extracted elsewhere."""
+        data = self.config
+        return (
+            Backbone(data.images, data.backbone, data.grid_side)
+            if data.images and not data.features
+            else None
+        )
 
     @cached_property
     def syntax(self) -> SyntaxSources:
@@ -90,7 +105,10 @@ class Sources:
 
         def derived() -> str:
             keys = [self.split_key(*part) for part in self._parts(heldout, split)]
-            return key_of(split, [describe(self.pairs(heldout)), self.tags_identity("parse")], keys)
+            by_parse = key_of(split, [describe(self.pairs(heldout)), self.tags_identity("parse")], keys)
+            if split != "train" or self._is_stored_without(by_parse, self.spelling(heldout)):
+                return by_parse
+            return key_of(by_parse, self.spelling(heldout))
 
         def given() -> str:
             return key_of([(image.id, image.captions) for image in self.pool(heldout, split)])
@@ -102,14 +120,25 @@ class Sources:
             else self._memory.text_fact(question, given)
         )
 
+    def spelling(self, heldout: str | None) -> list[str]:
+        """The ids of the images of the training pool whose captions spell one of the set's pairs."""
+
+        def find() -> list[str]:
+            captions = {image.id: image.captions for image in self.pool(heldout, "train")}
+            return images_spelling(self.pairs(heldout), captions)
+
+        return self._memory.text_fact(("spelling", heldout), find)
+
     def tags_identity(self, tag_set: str) -> str:
         return self._memory.once(("tags", tag_set), lambda: self.syntax.identity(tag_set))
 
     def features_identity(self, heldout: str | None, splits: Sequence[str]) -> str:
         """Covers only the files that hold these splits' features."""
         parts = sorted({part for split in splits for part in self._parts(heldout, split)})
-        return self._memory.features_fact(
-            ("features", *parts), lambda: self._digest_features(self._union(parts))
+        return self._with_backbone(
+            self._memory.features_fact(
+                ("features", *parts), lambda: self._digest_features(self._union(parts))
+            )
         )
 
     @property
@@ -119,11 +148,27 @@ class Sources:
         def key() -> str:
             return key_of(self._digest_features(self.all_images), [image.id for image in self.all_images])
 
-        return self._memory.features_fact("features key", key)
+        return self._with_backbone(self._memory.features_fact("features key", key))
 
     def check_features(self) -> None:
         """After reading them, so that they are never stored under the keys of an earlier version."""
         self._memory.check_features()
+        if self.backbone and self._with_backbone("") != key_of("", self.backbone.identity()):
+            raise InputError(
+                f"The backbone {self.config.backbone} changed while this command ran. Run it again."
+            )
+
+    def has_grid_beyond(self, regions: int) -> bool:
+        """Whether the features are the cells of a grid, of which an image may have more than `regions`."""
+
+        def find() -> bool:
+            sample = list(islice(self.features.read(self.pool(None, "train"), SILENT), _SAMPLED_IMAGES))
+            counts = {len(each.features) for each in sample}
+            return are_grid_cells(sample) and (len(counts) > 1 or max(counts) > regions)
+
+        if self.config.demo or self.backbone:
+            return not self.config.demo
+        return self._memory.features_fact(("grid", regions), find)
 
     def has_boxes(self) -> bool:
         return self._memory.features_fact("boxes", lambda: self.features.has_boxes())
@@ -131,13 +176,28 @@ class Sources:
     def _digest_features(self, images: Sequence[CaptionedImage]) -> str:
         if self.config.demo:
             return self.demo_key  # the bytes of an HDF5 file vary with the library that wrote it
-        extractor = None
-        if self.config.features is None:
-            name = self.config.backbone
-            extractor = [None if Path(name).is_absolute() else name, self.config.grid_side]
-        sizes = [image.size for image in images] if extractor is None else None  # they scale pixel boxes
         digest = digest_files(self.features.files(images), self.progress)
-        return key_of(FEATURES_REVISION, extractor, sizes, digest)
+        if self.backbone:
+            return digest
+        sizes = [image.size for image in images]  # they scale pixel boxes
+        key = key_of(FEATURES_REVISION, None, sizes, digest)
+        return key_of(key, aliases) if (aliases := self._imported.aliases(images)) else key
+
+    def _with_backbone(self, key: str) -> str:
+        backbone = self.backbone
+        return key_of(key, self._memory.once("backbone", backbone.identity)) if backbone else key
+
+    def _is_stored_without(self, split_key: str, ids: Sequence[str]) -> bool:
+        """Store format 1 held pairs out by their parse alone. Where that left no leak, its key stays."""
+        store, path = self._store, split_path(split_key)
+        if not (store and store.first_format == 1 and store.exists(path)):
+            return False
+        try:
+            return self._memory.text_fact(
+                ("has no leak", split_key), lambda: set(ids).isdisjoint(store.read_json(path)["ids"])
+            )
+        except DamagedError:
+            return False
 
     @property
     def demo_key(self) -> str:
@@ -149,8 +209,9 @@ class Sources:
         demo = self.config.demo
         if demo is None:
             return self.config
-        folder = Store(node_cache() / "demo").ensure_folder(
-            self.demo_key, lambda folder: write_demo(folder, demo.images, demo.seed)
+        cache = Store(node_cache() / "corpora", is_cache=True)
+        folder = ensure_folder(
+            cache, self.demo_key, lambda folder: write_demo(folder, demo.images, demo.seed)
         )
         return DataConfig(
             captions=(folder / "captions.json",),
@@ -168,13 +229,14 @@ class Sources:
     def _corpus(self) -> Corpus:
         return self._memory.read_text("corpus", lambda: assign_splits(self._images, dict(self.config.splits)))
 
-    def _open_features(self) -> FeatureSource:
-        files = self._files
-        if files.features:
-            return open_features(files.features, files.boxes, files.images)
-        if files.images:
-            return Backbone(files.images, files.backbone, files.grid_side)
-        raise InputError("Neither data.features nor data.images is set. Name one of them.")
+    @property
+    def _imported(self) -> ImportedFeatures:
+        files, features = self._files, self._files.features
+        if features is None:
+            raise InputError("Neither data.features nor data.images is set. Name one of them.")
+        return self._memory.once(
+            "features", lambda: open_features(features, files.boxes, files.images, self.all_images)
+        )
 
     def _parts(self, heldout: str | None, split: str) -> list[Part]:
         if not self.is_derived(heldout):

@@ -19,7 +19,7 @@ def write_shard(store: Store, folder: str, columns: Columns) -> None:
     import pyarrow.parquet as pq
 
     with store.writing(f"{folder}/{key_of(columns['words'])}.parquet") as scratch:
-        pq.write_table(pa.table(dict(columns)), scratch, compression="zstd")
+        pq.write_table(pa.table(dict(columns)), scratch, compression="zstd", write_page_checksum=True)
 
 
 def read_shards(
@@ -32,9 +32,10 @@ def read_shards(
     found: dict[str, tuple[str, ...]] = {}
     for name in store.names(folder):
         try:
-            shard = pq.ParquetFile(pa.BufferReader(store.read_bytes(f"{folder}/{name}")))
+            content = pa.BufferReader(store.read_bytes(f"{folder}/{name}"))
+            shard = pq.ParquetFile(content, page_checksum_verification=True)
             table = shard.read(["words", *fields], use_threads=False)
-        except (pa.ArrowInvalid, OSError):
+        except (pa.ArrowException, OSError):
             continue  # damaged from outside: its sentences are annotated again
         for words, *values in zip(*(table[field].to_pylist() for field in ("words", *fields)), strict=True):
             if words in wanted:

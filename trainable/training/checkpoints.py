@@ -1,7 +1,6 @@
 """Everything needed to continue a stage, in one atomic file. The one before it is kept in reserve."""
 
 import json
-import zipfile
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trainable.errors import DamagedError
 from trainable.store import PARTIAL_SUFFIX, Store
 
 _PREFIX = "checkpoint-"
@@ -29,13 +29,13 @@ class Checkpoints:
         self._delete_others()
 
     def latest(self) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
-        """The newest one that is whole. The archive's checksums reveal damage."""
+        """The newest one that is whole."""
         for name in reversed(self._store.names(self._folder)):
             if name.startswith(_PREFIX):
                 try:
                     arrays = self._store.read_arrays(f"{self._folder}/{name}")
                     facts = json.loads(arrays.pop("facts").tobytes())
-                except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
+                except (DamagedError, KeyError):
                     continue
                 self._kept = [f"{self._folder}/{name}"]
                 return {name: torch.from_numpy(array) for name, array in arrays.items()}, facts

@@ -1,8 +1,6 @@
 """Batches of regions, straight from the memory-mapped feature store."""
 
 from collections.abc import Sequence
-from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,16 +11,18 @@ from torch import Tensor
 from trainable.corpus.feature_store import FeatureStore
 from trainable.models.inputs import Regions
 
-open_feature_store = lru_cache(maxsize=2)(FeatureStore)
-
 
 class RegionLoader:
     """Numbers images by their place in `ids`."""
 
     def __init__(
-        self, path: Path, ids: Sequence[str], most: int | None, device: torch.device, dtype: torch.dtype
+        self,
+        store: FeatureStore,
+        ids: Sequence[str],
+        most: int | None,
+        device: torch.device,
+        dtype: torch.dtype,
     ) -> None:
-        store = open_feature_store(path)
         rows = store.rows(ids)
         self._features = np.asarray(store.features)  # slicing a memmap subclass is slow
         self._boxes = None if store.boxes is None else np.asarray(store.boxes)

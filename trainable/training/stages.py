@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import torch
 
 from trainable.config import SCORE_KEYS, Settings, Stage
+from trainable.corpus.feature_store import FeatureStore, open_feature_store
 from trainable.decoding.captioning import Describer
 from trainable.device import choose_device, choose_dtype, seed_generators
 from trainable.keys import seed_of
@@ -24,7 +25,7 @@ from trainable.training.cross_entropy import CrossEntropy
 from trainable.training.loop import Schedule, Training
 from trainable.training.objective import Objective
 from trainable.training.optimizer import FlatAdam
-from trainable.training.region_loader import RegionLoader, open_feature_store
+from trainable.training.region_loader import RegionLoader
 from trainable.training.self_critical import SelfCritical
 
 
@@ -48,9 +49,12 @@ class Cell:
     def layout(self) -> Layout:
         return read_layout(self.store, self.inputs.layout)
 
+    @cached_property
+    def features(self) -> FeatureStore:
+        return self.store.load(self.inputs.features, open_feature_store)
+
     def loader(self, ids: list[str]) -> RegionLoader:
-        features = self.store.local(self.inputs.features)
-        return RegionLoader(features, ids, self.settings.regions_max, self.device, self.dtype)
+        return RegionLoader(self.features, ids, self.settings.regions_max, self.device, self.dtype)
 
     def split_loader(self, split: str) -> RegionLoader:
         return self.loader(read_split(self.store, self.inputs.splits[split]).ids)
@@ -58,8 +62,7 @@ class Cell:
     def model(self, model_key: str | None) -> Captioner:
         """In fp32 on the CPU, with a finished stage's weights or freshly initialised."""
         seed_generators(seed_of("weights", self.settings.seed), self.device)
-        width = open_feature_store(self.store.local(self.inputs.features)).features.shape[1]
-        model = build_model(self.settings, len(self.layout.vocabulary), width)
+        model = build_model(self.settings, len(self.layout.vocabulary), self.features.features.shape[1])
         if model_key is not None:
             arrays = self.store.read_arrays(weights_path(model_key))
             model.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})

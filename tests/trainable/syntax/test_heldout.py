@@ -2,7 +2,7 @@ import pytest
 
 from trainable.errors import InputError
 from trainable.syntax.concept_pairs import resolve_pairs
-from trainable.syntax.heldout import hold_out, images_per_pair, leaks
+from trainable.syntax.heldout import first_leak, hold_out, images_per_pair
 
 PAIRS = resolve_pairs(["black cat", "red bus"])
 
@@ -21,7 +21,7 @@ def pool(parsed):
 
 
 def test_one_caption_with_a_pair_takes_its_image_out_of_training(pool):
-    splits = hold_out(PAIRS, pool, {"x": pool["b"], "y": pool["a"]})
+    splits = hold_out(PAIRS, pool, {"x": pool["b"], "y": pool["a"]}, [])
     assert splits == {"train": ["b", "d"], "val": ["a", "c"], "test": ["y"]}
 
 
@@ -29,8 +29,13 @@ def test_images_are_counted_once_per_pair(pool):
     assert images_per_pair(PAIRS, pool) == {"black_cat": 2, "red_bus": 1}
 
 
-def test_leaks_name_the_image_the_pair_and_the_caption(pool):
-    assert leaks(PAIRS, {image: pool[image] for image in "abd"}) == [("a", "black_cat", "black kitten")]
+def test_an_image_that_only_spells_a_pair_is_in_no_split(pool):
+    assert hold_out(PAIRS, pool, {}, ["a", "b"]) == {"train": ["d"], "val": ["a", "c"], "test": []}
+
+
+def test_the_check_needs_no_parser_and_quotes_the_caption():
+    assert first_leak(PAIRS, ["A red cat.", "Two Black kittens play.", "A bus"]) == "two black kittens play."
+    assert first_leak(PAIRS, ["a tired bus", "it is black", "cat on a red", "bus"]) is None
 
 
 @pytest.mark.parametrize(
@@ -38,4 +43,4 @@ def test_leaks_name_the_image_the_pair_and_the_caption(pool):
 )
 def test_an_empty_side_is_refused(pool, images, message):
     with pytest.raises(InputError, match=message):
-        hold_out(PAIRS, {image: pool[image] for image in images}, {})
+        hold_out(PAIRS, {image: pool[image] for image in images}, {}, [])

@@ -1,0 +1,107 @@
+"""A project as the first release left it. `write_workspace.py` made the archive with that release."""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import sweeps
+from sweeps.request import Request
+from tests.releases.write_workspace import SWEEPS
+from trainable.keys import key_of
+
+WORKSPACE = Path("capsweep-workspace")
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://127.0.0.1:1")
+
+
+def released(name):
+    return pd.read_json(f"{name}-status.json", dtype=False, precise_float=True)
+
+
+def weights():
+    return {file: file.stat().st_mtime_ns for file in WORKSPACE.glob("models/*/weights.npz")}
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+def test_every_result_still_opens(name):
+    before, now = released(name), sweeps.status(name)
+    assert (now.key.tolist(), now.state.tolist()) == (before.key.tolist(), before.state.tolist())
+    assert now.CIDEr.tolist() == pytest.approx(before.CIDEr.tolist(), nan_ok=True, abs=1e-9)
+    assert sweeps.report(name).CIDEr.notna().all()
+    key = now.key[now.is_row].iloc[-1]
+    stored = json.loads((WORKSPACE / f"trials/{key}/val/captions.json").read_text())
+    found = sweeps.caption(key, stored["image_ids"][0])
+    assert len(found) == len(stored["captions"][0])
+    assert sweeps.clean().empty
+
+
+@pytest.mark.parametrize("source", ["first", "first.yaml"])
+def test_a_report_that_a_second_test_split_had_spoilt_is_right_again(source):
+    right, now = pd.read_json("first-test.json", precise_float=True), sweeps.report(source, test=True)
+    for column in ("CIDEr", "CIDEr_difference", "CIDEr_low", "CIDEr_high"):
+        assert now[column].tolist() == pytest.approx(right[column].tolist(), nan_ok=True, abs=1e-4)
+
+
+def test_running_again_trains_and_scores_nothing_that_was_right():
+    before, records = weights(), {file: file.read_text() for file in WORKSPACE.glob("trials/*/record.json")}
+    tested = sweeps.report("whole", test=True)
+    assert tested.CIDEr.notna().all() and tested.self_critical.tolist() == ["none", "greedy"]
+    for name in ("whole", "pairs", "first", "second"):
+        frame = sweeps.run(f"{name}.yaml", test=name != "pairs")
+        assert frame.key.tolist() == sweeps.status(name).key.tolist() == released(name).key.tolist()
+    assert weights() == before and all(file.read_text() == text for file, text in records.items())
+    assert sweeps.report("whole", test=True).equals(tested)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_kept"),
+    [("stalled", [False]), ("dropout", [True, False]), ("cropped", [True, False]), ("leaking", [False])],
+)
+def test_only_wrong_results_get_new_keys_and_they_can_still_be_seen(name, is_kept, notes):
+    before = released(name)
+    plan = Request(f"{name}.yaml", WORKSPACE, progress=notes).results()
+    assert [trial.key == key for trial, key in zip(plan.trials, before.key, strict=True)] == is_kept
+    reference = notes.notes[-1].split()[-1]
+
+    sweeps.train(f"{name}.yaml", only={"model": "m2"} if name == "cropped" else {})
+    sweeps.clean(delete=True)
+    assert sweeps.status(reference).CIDEr.tolist() == pytest.approx(before.CIDEr.tolist(), abs=1e-9)
+    now = sweeps.status(name)
+    assert now.key.tolist() == [trial.key for trial in plan.trials] and set(now.state) == {"finished"}
+    if name == "stalled":
+        assert (before.epochs[0], now.epochs[0]) == (2, 3)
+    sweeps.clean(forget=[reference], delete=True)
+    assert sweeps.status(f"{name}.yaml").equals(now)
+
+
+def test_a_manifest_of_the_same_file_gives_way_to_the_new_one():
+    request = Request("pairs.yaml", WORKSPACE)
+    (old,) = WORKSPACE.glob(f"sweeps/{key_of('pairs')}-*")
+    shutil.move(
+        old, old.with_name(f"{key_of('pairs')}-{key_of(request.planner.origin)}.json")
+    )  # as if never moved
+    sweeps.train("pairs.yaml")
+    (new,) = WORKSPACE.glob(f"sweeps/{key_of('pairs')}-*")
+    assert json.loads(new.read_text())["plan"]["format"] == 2
+    assert json.loads((WORKSPACE / "store.json").read_text()) == {"format": 2, "first_format": 1}
+
+
+def test_features_without_a_checksum_are_imported_again_before_new_training():
+    features = WORKSPACE / Request("pairs.yaml", WORKSPACE).planner.plan().trials[0].record.inputs["features"]
+    content = bytearray(features.read_bytes())
+    content[2**16 : 2**16 + 8000] = bytes(8000)
+    features.write_bytes(content)
+    here, fresh = (
+        sweeps.train("pairs.yaml", overrides={"seed": 7}, workspace=each) for each in (WORKSPACE, "new")
+    )
+    assert here.CIDEr[0] == fresh.CIDEr[0] > 0
