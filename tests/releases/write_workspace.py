@@ -23,6 +23,7 @@ BASE = NARROW | {
     "train.batch_size": 20,
     "self_critical.max_epochs": 1,
 }
+SHARED = {"base": BASE, "metrics": ["bleu", "cider"], "resources": {"cpus": 1}}
 DEMO = {"demo": {"images": 120}}
 FILES = {"captions": "captions.json", "features": "features.h5"}
 SWEEPS = {
@@ -65,7 +66,7 @@ def write_project():
     )
     Path("annotations.conllu").unlink()
     for name, sweep in SWEEPS.items():
-        Path(f"{name}.yaml").write_text(json.dumps(sweep | {"base": BASE, "metrics": ["bleu", "cider"]}))
+        Path(f"{name}.yaml").write_text(json.dumps(sweep | SHARED))
 
 
 def main(folder, archive):
