@@ -64,13 +64,15 @@ def plan(
     overrides: Assignments = (),
     only: Assignments = (),
 ) -> DataFrame:
-    """The sweep's trials. `attrs["problems"]` lists what would stop a run."""
+    """The sweep's trials. `attrs["problems"]` would stop any run, `attrs["problems_here"]` a local one."""
     from dashboards.table import trials_frame
+    from sweeps.capacity import planned_problems
     from sweeps.request import Request
 
-    planned = Request(sweep, workspace, overrides, only).planner.plan()
+    planner = Request(sweep, workspace, overrides, only).planner
+    planned = planner.plan()
     frame = trials_frame(planned)
-    frame.attrs["problems"] = planned.problems
+    frame.attrs["problems"], frame.attrs["problems_here"] = planned_problems(planner, planned)
     return frame
 
 

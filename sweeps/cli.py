@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sweeps import api
+from sweeps.streams import dropping_unread_output
 from trainable.credentials import without_credentials, without_password
 from trainable.errors import InputError
 
@@ -80,6 +81,7 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """List the trials, their cost, and what would stop them."""
+    from sweeps.capacity import planned_problems
     from sweeps.display import Display
     from sweeps.forecast import Forecaster
     from sweeps.listing import plan_lines, trial_json
@@ -91,9 +93,12 @@ def plan(
         _print_json([trial_json(planned, trial) for trial in planned.trials])
     else:
         print("\n".join(plan_lines(planned, Forecaster(planner.sources).remaining(planned))))
-    for problem in planned.problems:
+    problems, problems_here = planned_problems(planner, planned)
+    for problem in problems:
         print(f"Would stop the run: {problem}", file=sys.stderr)
-    if planned.problems and planned.data:  # looking at a preset before giving it data is no mistake
+    for problem in problems_here:
+        print(f"Would stop the run on this machine: {problem}", file=sys.stderr)
+    if problems and planned.data:  # looking at a preset before giving it data is no mistake
         raise typer.Exit(2)
 
 
@@ -161,6 +166,8 @@ def ui(
     port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000,
 ) -> None:
     """Serve MLflow's UI on this workspace."""
+    for stopping in _stopping_signals():
+        signal.signal(stopping, signal.default_int_handler)
     api.ui(
         sweep,
         workspace=workspace,
@@ -283,12 +290,12 @@ def _work(
     received: list[int] = []
 
     def interrupt(number: int, _: object) -> None:
-        for stopping in (signal.SIGINT, signal.SIGTERM):  # a second signal must not break the clean-up
+        for stopping in _stopping_signals():  # a second signal must not break the clean-up
             signal.signal(stopping, lambda *_: None)
         received.append(number)
         raise KeyboardInterrupt
 
-    for stopping in (signal.SIGINT, signal.SIGTERM):
+    for stopping in _stopping_signals():
         signal.signal(stopping, interrupt)
     try:
         from sweeps.display import Display
@@ -316,6 +323,11 @@ def _work(
         raise typer.Exit(1)
 
 
+def _stopping_signals() -> list[signal.Signals]:
+    is_detached = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN  # as under nohup
+    return [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not is_detached)]
+
+
 def _console() -> "Console":
     from rich.console import Console
 
@@ -338,8 +350,12 @@ def _split(text: str) -> list[str]:
 
 
 def main() -> None:
-    try:
-        app()
-    except (InputError, OSError) as error:
-        print(f"Error: {without_credentials(str(error))}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+    with dropping_unread_output():
+        try:
+            try:
+                app()
+            finally:
+                sys.stdout.flush()
+        except (InputError, OSError) as error:
+            print(f"Error: {without_credentials(str(error) or repr(error))}", file=sys.stderr)
+            sys.exit(2 if isinstance(error, InputError) else 1)

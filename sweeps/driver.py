@@ -1,6 +1,7 @@
 """One run of a sweep, from its checks to its report. Running it again is the resume."""
 
 import copy
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,14 +12,15 @@ from dashboards.report import write_report
 from dashboards.table import Table
 from search_spaces.plan import Plan, Trial
 from search_spaces.planner import Planner
+from sweeps.capacity import Machine, misfits, this_machine
 from sweeps.forecast import Forecaster
 from sweeps.jobs import Jobs
 from sweeps.ray_session import is_cluster, ray_session
 from sweeps.request import Request
-from sweeps.scheduler import Scheduler
+from sweeps.scheduler import RETRY_SECONDS, Scheduler
 from sweeps.watcher import Watcher
-from trainable.errors import InputError
-from trainable.leases import claim
+from trainable.errors import InputError, SupersededError
+from trainable.leases import Lease, claim
 from trainable.progress import Progress
 from trainable.trial import Update, run_trial
 
@@ -39,7 +41,10 @@ def run_sweep(request: Request, address: str | None = None, foreground: bool = F
         raise InputError("\n".join(plan.problems))
     if foreground:
         _check_one_cell(planner)
-    claims = {trial.models[0] for trial in plan.trials if trial.models} | {
+    if problems := misfits(planner, plan, partial(_machines, planner, address, foreground, progress)):
+        raise InputError("\n".join(problems))
+    # What a study picks is not the user's choice, so it is waited for and never refused.
+    claims = {trial.models[0] for trial in plan.trials if trial.models and not trial.search} | {
         study.key for study in plan.studies
     }
     planner.availability.fetch([cell.settings for cell in planner.cells])
@@ -64,7 +69,9 @@ def run_sweep(request: Request, address: str | None = None, foreground: bool = F
         )
         mirror = Mirror(store, planner.sweep.tracking_uri, progress)
         try:
-            execute = _run_here if foreground else partial(_run_on_ray, planner, address, lease, progress)
+            execute = (
+                _run_here if foreground else partial(_run_on_ray, planner, address, lease.path, progress)
+            )
             plan = _work(planner, jobs, mirror, lease, execute, progress)
             table, report = Table.of(plan, store, planner.splits[-1]), None
             if not foreground:
@@ -85,7 +92,7 @@ def _work(
     planner: Planner,
     jobs: Jobs,
     mirror: Mirror,
-    lease: str,
+    lease: Lease,
     execute: Callable[[Scheduler], None],
     progress: Progress,
 ) -> Plan:
@@ -95,7 +102,7 @@ def _work(
         if isinstance(progress, Watcher):
             progress.show(plan, changed, epochs)
 
-    scheduler = Scheduler(planner, jobs, observe, lease)
+    scheduler = Scheduler(planner, jobs, observe, lease, progress)
     try:
         if not scheduler.is_done:
             execute(scheduler)
@@ -110,11 +117,17 @@ def _work(
 
 
 def _run_here(scheduler: Scheduler) -> None:
-    while taken := scheduler.take():
+    while not scheduler.is_done:
+        if (taken := scheduler.take()) is None:
+            time.sleep(0 if scheduler.is_done else RETRY_SECONDS)
+            continue
         trial, job = taken
-        for update in run_trial(job):
-            if not scheduler.report(trial, Update(copy.deepcopy(update.record), update.epochs)):
-                break
+        try:
+            for update in run_trial(job):
+                if not scheduler.report(trial, Update(copy.deepcopy(update.record), update.epochs)):
+                    break
+        except SupersededError as error:
+            scheduler.lose(trial, str(error))
 
 
 def _run_on_ray(
@@ -134,6 +147,15 @@ def _run_on_ray(
             return costs.of(trial).gpu_bytes
 
         tune_trials(scheduler, placement, gpu_bytes, wanted.max_concurrent, is_private, scratch, progress)
+
+
+def _machines(planner: Planner, address: str | None, foreground: bool, progress: Progress) -> list[Machine]:
+    if foreground or not is_cluster(address):
+        return [this_machine(uses_gpus=foreground or planner.sweep.resources.gpus != 0)]
+    with ray_session(address):
+        from sweeps.placement import cluster_machines
+
+        return cluster_machines(planner.sweep.resources, progress)
 
 
 def _trainings(planner: Planner) -> set[frozenset[tuple[str, object]]]:

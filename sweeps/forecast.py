@@ -1,13 +1,16 @@
 """How long a plan's remaining trials may take, and how much disk they will need."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from statistics import mean
+from typing import Any
 
 from search_spaces.plan import Plan, Trial
+from trainable.config import Settings
 from trainable.errors import InputError
 from trainable.estimates import CorpusShape, Estimate, estimate
 from trainable.preparation.sources import Sources
-from trainable.recipes import resolve
+from trainable.recipes import resolve, restore
 
 # Round figures from the benchmarks: FLOP/s of one core with bf16 and of an H100, and a step's overhead.
 _RATES = {"core": 250e9, "gpu": 70e12}
@@ -39,11 +42,9 @@ class Forecaster:
         self._known: dict[tuple[object, ...], Estimate] = {}
 
     def of(self, trial: Trial) -> Estimate:
-        given = tuple(
-            item for item in trial.settings.items() if item[0].startswith(_SHAPING) and item[1] is not None
-        )
+        given = _shaping(trial.settings)
         if given not in self._known:
-            self._known[given] = estimate(resolve(dict(given)), self.shape)
+            self._known[given] = estimate(_restored(given), self.shape)
         return self._known[given]
 
     def remaining(self, plan: Plan) -> Forecast:
@@ -64,6 +65,24 @@ class Forecaster:
         epoch = cost.flops_per_epoch / _RATES[device] + cost.steps_per_epoch * _STEP_SECONDS[device]
         drawing = 3 if stage == "self_critical" else 1
         return float(epoch * drawing * (trial.settings[f"{stage}.max_epochs"] or 1))
+
+
+def shaping_settings(settings: dict[str, Any]) -> Settings:
+    """Those of a trial's own settings that decide its costs."""
+    return _restored(_shaping(settings))
+
+
+def _shaping(settings: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
+    return tuple(item for item in settings.items() if item[0].startswith(_SHAPING))
+
+
+@cache
+def _restored(given: tuple[tuple[str, Any], ...]) -> Settings:
+    """The recipe stands in only for a searched value that has not been drawn."""
+    # Heads cost nothing, and one divides any width.
+    known = {name: value for name, value in given if value is not None} | {"net.heads": 1}
+    usual = resolve(known).used
+    return restore({name: usual[name] for name, _ in given if name in usual} | known)
 
 
 def _corpus_shape(sources: Sources) -> CorpusShape:

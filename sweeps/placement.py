@@ -3,15 +3,17 @@
 import math
 import socket
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from search_spaces.schema import Resources
+from sweeps.capacity import LARGEST_MACHINE, Machine, this_machine
 from sweeps.worker import OTHER_CODE
 from trainable.errors import InputError
+from trainable.machine import card_bytes
 from trainable.progress import Progress
 from trainable.provenance import code_digest
 from trainable.store import Store
@@ -54,25 +56,46 @@ def place(wanted: Resources, parallel: int, is_private: bool, progress: Progress
         later = ", now or by autoscaling" if scales else ""
         raise InputError(f"No node can give a trial {need}{later}. Change `resources`, or add such a node.")
     slots = sum(int(node["CPU"] // cpus) * count for node, count in fitting)
-    share, card_bytes = 0.0, None
+    share, card = 0.0, None
     if uses_gpus:
         cards = sum(node["GPU"] * count for node, count in fitting)
         # Cards are shared only when there are too few to go round.
         spread = 2.0 ** math.floor(math.log2(cards / min(parallel, slots)))
         share = wanted.gpus or min(1.0, max(spread, 1 / MOST_TRIALS_PER_GPU))
         if not wanted.gpus and share < 1:
-            card_bytes = _awaited(
-                ray.remote(num_gpus=share, max_calls=1)(_card_bytes).remote(), "a GPU", progress
-            )
+            card = _awaited(ray.remote(num_gpus=share, max_calls=1)(card_bytes).remote(), "a GPU", progress)
         slots = min(slots, int(cards / share))
-    return Placement(cpus, share, card_bytes, min(slots, parallel))
+    return Placement(cpus, share, card, min(slots, parallel))
+
+
+def cluster_machines(wanted: Resources, progress: Progress) -> list[Machine]:
+    """The nodes that trials could run on, the largest first."""
+    nodes, scales = _possible_nodes()
+    if scales:
+        return [LARGEST_MACHINE]
+    uses_gpus = wanted.gpus != 0 and any(node.get("GPU") for node, _ in nodes)
+    probe = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(this_machine)
+    probes = {
+        _name(node): probe.options(
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+        ).remote(uses_gpus, "the largest node")
+        for node in ray.nodes()
+        if node["Alive"] and node["Resources"].get("CPU") and (node["Resources"].get("GPU") or not uses_gpus)
+    }
+    try:
+        machines = [_awaited(answer, f"node {name}", progress) for name, answer in probes.items()]
+    except ray.exceptions.RayError:
+        return [LARGEST_MACHINE]  # `check_nodes` tells what is wrong with a node
+    # Ray may hide a node's GPUs from a task that asks for none.
+    machines = [replace(m, card=m.card or math.inf) if uses_gpus else m for m in machines]
+    return sorted(machines, key=lambda machine: (machine.card, machine.memory), reverse=True)
 
 
 def check_nodes(store: Store, witness: str, progress: Progress) -> None:
     """Every node that can run trials has the driver's code and sees `witness`, a file in the workspace."""
     probe = ray.remote(num_cpus=0, max_retries=0)(_examine)
     probes = {
-        node["NodeManagerHostname"] + f" ({node['NodeID'][:8]})": probe.options(
+        _name(node): probe.options(
             scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
         ).remote(store.location, witness, code_digest())
         for node in ray.nodes()
@@ -89,6 +112,10 @@ def check_nodes(store: Store, witness: str, progress: Progress) -> None:
             raise InputError(f"Node {name} {fault}")
 
 
+def _name(node: dict[str, Any]) -> str:
+    return f"{node['NodeManagerHostname']} ({node['NodeID'][:8]})"
+
+
 def _examine(workspace: str, witness: str, code: str) -> str | None:
     if code_digest() != code:
         return OTHER_CODE
@@ -102,12 +129,6 @@ def _examine(workspace: str, witness: str, code: str) -> str | None:
     except (OSError, InputError) as error:
         return f"cannot use the workspace: {error}"
     return None
-
-
-def _card_bytes() -> float:
-    import torch
-
-    return float(torch.cuda.get_device_properties(0).total_memory) if torch.cuda.is_available() else 0.0
 
 
 def _possible_nodes() -> tuple[list[tuple[dict[str, float], int]], bool]:

@@ -105,7 +105,7 @@ def keeping_to_this_machine(home: Path) -> Iterator[None]:
 def _start_private(scratch: Path) -> None:
     import ray
 
-    with keeping_to_this_machine(scratch):
+    with keeping_to_this_machine(scratch), _hangups_blocked():
         ray.init(
             address="local",
             include_dashboard=False,
@@ -127,6 +127,16 @@ def _join(address: str) -> None:
         ray.init(address=address, log_to_driver=False, logging_level=logging.CRITICAL)
     except Exception as error:
         raise InputError(f"--address {address}: no Ray cluster could be joined. {error}") from error
+
+
+@contextmanager
+def _hangups_blocked() -> Iterator[None]:
+    """Ray's processes inherit this. A closed terminal signals them all, but the driver must stop first."""
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
 
 
 @contextmanager

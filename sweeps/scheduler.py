@@ -1,5 +1,6 @@
 """Decides what runs next, and draws the consequences of what workers report. It knows nothing of Ray."""
 
+import random
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -12,18 +13,24 @@ from sweeps.jobs import Jobs
 from sweeps.manifest_keeper import ManifestKeeper
 from trainable.errors import InputError
 from trainable.job import Job
+from trainable.leases import Lease
 from trainable.ownership import take_ownership
+from trainable.progress import SILENT, Progress
 from trainable.records import Record, State, done_path, read_record
 from trainable.trial import OUT_OF_GPU_MEMORY, Update
 
+RETRY_SECONDS = 1.0  # between looks at a model that another driver holds
 _LOSSES_WITHOUT_PROGRESS = 5
 # Told of the plan, the trials that changed, and the epochs done by each running one.
 Observer = Callable[[Plan, Sequence[Trial], dict[str, float]], None]
 
 
 class Scheduler:
-    def __init__(self, planner: Planner, jobs: Jobs, observe: Observer, lease: str) -> None:
-        self._lease = lease
+    def __init__(
+        self, planner: Planner, jobs: Jobs, observe: Observer, lease: Lease, progress: Progress = SILENT
+    ) -> None:
+        self._lease, self._progress = lease, progress
+        self._deferred: dict[str, float] = {}  # model that another driver held -> when to look again
         self._planner, self._jobs, self._observer, self._store = planner, jobs, observe, planner.store
         self._manifest = ManifestKeeper(planner, jobs)
         self.waiting: dict[str, Trial] = {}
@@ -39,7 +46,7 @@ class Scheduler:
         self._replan()
         for trial in self.plan.trials:
             if trial.record and trial.record.state == "running" and trial.state != "running":
-                self._set_aside(trial, trial.state)
+                self._recover(trial)
         self._advance_studies()
         self._announce(self.plan.trials)
 
@@ -50,16 +57,23 @@ class Scheduler:
     def take(self) -> tuple[Trial, Job] | None:
         """The next trial that can start now. Two that share a model never run together."""
         busy = {trial.models[0] for trial in self.launched.values()}
+        busy |= {model for model, until in self._deferred.items() if time.monotonic() < until}
         while trial := next((trial for trial in self.waiting.values() if trial.models[0] not in busy), None):
-            if not self._store.exists(self._lease):
-                raise InputError("Another driver has taken over these trials, while this one seemed dead.")
+            if holder := self._lease.hold(trial.models[0]):
+                self._defer(trial, holder)
+                busy.add(trial.models[0])
+                continue
             del self.waiting[trial.key]
             self.launched[trial.key], self._asked[trial.key] = trial, trial.due
             self._planner.claimed.add(trial.models[0])
+            if self._catch_up(trial, "finished") and not trial.needs_work:
+                self._end(trial)
+                self._announce([trial])
+                continue
             try:
                 return trial, self._jobs.launch(trial)
             except (InputError, OSError) as error:
-                self._fail(trial, str(error))
+                self._fail(trial, str(error) or repr(error))
         return None
 
     def report(self, trial: Trial, update: Update, can_grow: bool = False) -> bool:
@@ -79,8 +93,8 @@ class Scheduler:
         elif is_news and trial.study:
             self._advance_studies()
             if trial.key not in self._wanted:
-                del self.launched[trial.key], self._epochs[trial.key]
                 self._set_aside(trial, "pruned")
+                self._release(trial)
         changed = is_news or trial.key not in self.launched
         self._announce([trial] if changed else [])
         return trial.key in self.launched
@@ -113,14 +127,50 @@ class Scheduler:
         self._planner.records[trial.key] = trial.record = record
         trial.state = record.state
 
-    def _requeue(self, trial: Trial) -> None:
+    def _catch_up(self, trial: Trial, state: State) -> bool:
+        """Enter the stored record if it is news and has this state. Another driver may have written it."""
+        stored = read_record(self._store, trial.key)
+        if stored is None or stored.state != state or stored == trial.record:
+            return False
+        self._enter(trial, stored)
+        return True
+
+    def _defer(self, trial: Trial, holder: str) -> None:
+        model = trial.models[0]
+        if model not in self._deferred:
+            self._progress.note(
+                f"{holder} is working on the model of {self.plan.label(trial)}. "
+                "That trial waits for it, and the others go on."
+            )
+        # Unevenly, or two drivers that asked at the same moment would do so again.
+        self._deferred[model] = time.monotonic() + RETRY_SECONDS * random.SystemRandom().uniform(0.5, 1.5)
+        self._planner.claimed.add(model)
+        self._announce([trial] if self._catch_up(trial, "running") else [])
+
+    def _recover(self, trial: Trial) -> None:
+        """Its record says that it is running: under another driver, or under one that died."""
+        model = trial.models[0]
+        if self._lease.hold(model):
+            self._planner.claimed.add(model)
+            trial.state = "running" if trial.state == "pending" else trial.state
+            return
+        stored = read_record(self._store, trial.key)
+        if stored and stored.state == "running":
+            trial.record = stored
+            self._set_aside(trial, trial.state)
+        self._lease.release(model)
+
+    def _release(self, trial: Trial) -> None:
         del self.launched[trial.key]
         self._epochs.pop(trial.key, None)
+        self._lease.release(trial.models[0])
+
+    def _requeue(self, trial: Trial) -> None:
+        self._release(trial)
         self.waiting = {trial.key: trial} | self.waiting
 
     def _end(self, trial: Trial) -> None:
-        del self.launched[trial.key]
-        self._epochs.pop(trial.key, None)
+        self._release(trial)
         self._ended.add(trial.key)
         if trial.study:
             self._advance_studies()
@@ -135,14 +185,15 @@ class Scheduler:
         self._announce([trial])
 
     def _set_aside(self, trial: Trial, state: State) -> None:
-        """Record that a trial is no longer running. A pruned one keeps its curve and no weights."""
+        """Record that a trial, whose model is held, no longer runs. A pruned one keeps only its curve."""
         assert trial.record
         take_ownership(self._store, trial.models[0])
         self._enter(
             trial, replace(trial.record, state=state, ended=time.time() if state == "pruned" else None)
         )
         trial.record.write(self._store)
-        if state == "pruned" and not self._store.exists(done_path(trial.models[-1])):
+        is_spare = state == "pruned" and not self._lease.is_wanted_elsewhere(trial.models[0])
+        if is_spare and not self._store.exists(done_path(trial.models[-1])):
             self._store.delete(f"models/{trial.models[-1]}")
 
     def _advance_studies(self) -> None:

@@ -6,7 +6,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from ray import tune
 from ray.tune.search import Searcher
 
 from search_spaces.plan import Trial
+from sweeps.losses import cause_of_loss
 from sweeps.placement import PATIENCE_SECONDS, Placement
 from sweeps.ray_session import environment
 from sweeps.scheduler import Scheduler
@@ -54,6 +55,8 @@ class _Link:
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         if self._scheduler.is_done:
             return Searcher.FINISHED
+        if not self._orders:  # a wait for another driver is no wait for a node
+            self._last_sign = time.monotonic()
         taken = None if len(self._orders) == self._limit else self._scheduler.take()
         if taken is None:
             return None
@@ -70,10 +73,9 @@ class _Link:
         del self._orders[trial_id]
         return True
 
-    def lose(self, trial_id: str, error: BaseException | None) -> None:
+    def lose(self, trial_id: str, error: str) -> None:
         if trial_id in self._orders:
-            cause = str(error).strip().splitlines()[-1:] if error else []
-            self._scheduler.lose(self._orders.pop(trial_id)[0], "".join(cause))
+            self._scheduler.lose(self._orders.pop(trial_id)[0], cause_of_loss(error))
 
     def watch(self, is_running: bool, raylet_log: Path) -> None:
         if is_running:
@@ -127,8 +129,11 @@ class _Callback(tune.Callback):
         self._link, self._raylet_log = link, raylet_log
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        error = ""
+        with suppress(OSError):  # `get_error` would look for a copy that Tune has not made yet
+            error = Path(trial.error_file).read_text(errors="replace") if trial.error_file else ""
         with self._link.guarded():
-            self._link.lose(trial.trial_id, trial.get_error())
+            self._link.lose(trial.trial_id, error)
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
         with self._link.guarded():

@@ -10,6 +10,9 @@ from trainable.corpus.captions import CaptionedImage
 _GIB = 2**30
 _TAGS = 50
 _SAMPLE = 2000
+# For each parameter. Training holds the weights, Adam's two moments, and either the gradient in fp32 or both
+# the gradient and a copy of the weights in bf16.
+WEIGHT_BYTES, CHECKPOINT_BYTES, TRAINING_BYTES = 4, 12, 16
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Estimate:
 
     @property
     def disk_bytes(self) -> int:
-        return 4 * self.parameters
+        return WEIGHT_BYTES * self.parameters
 
 
 def estimate(settings: Settings, corpus: CorpusShape) -> Estimate:
@@ -73,6 +76,11 @@ def estimate(settings: Settings, corpus: CorpusShape) -> Estimate:
         steps_per_epoch=corpus.captions / settings.train_batch_size,
         gpu_bytes=1.5 * _GIB + 26 * parameters + training + decoding,
     )
+
+
+def least_parameters(settings: Settings) -> int:
+    """Those that the model has on any data: all but the ones that depend on the vocabulary or features."""
+    return sum(_weights(settings, features=0))
 
 
 def _weights(settings: Settings, features: int) -> tuple[int, int, int]:

@@ -20,7 +20,14 @@ class OwnedStore(Store):
         self._model_key, self._token = model_key, token
 
     def _before_change(self) -> None:
-        if self.read_json(_path(self._model_key)) != self._token:
+        path = _path(self._model_key)
+        try:
+            owner = self.read_json(path)
+        except ValueError:
+            owner = None
+        if not isinstance(owner, str):  # this worker cannot tell whose it was; the next launch writes it anew
+            raise SupersededError(f"{path} is damaged or missing.")
+        if owner != self._token:
             raise SupersededError(f"Another worker has taken over model {self._model_key}.")
 
 

@@ -10,6 +10,8 @@ from sweeps.jobs import Jobs
 from sweeps.request import Request
 from sweeps.scheduler import Scheduler
 from tests.processes import QUICK
+from trainable.leases import Lease
+from trainable.progress import SILENT
 from trainable.records import Record
 from trainable.trial import Update
 
@@ -25,7 +27,7 @@ def planner_of(folder, only=(), **grid):
 def test_the_manifest_lists_the_latest_attempts(tmp_path, monkeypatch, rest, finished, interrupts):
     monkeypatch.setattr(manifest_keeper, "_REST", rest)
     planner = planner_of(tmp_path)
-    scheduler = Scheduler(planner, Jobs(planner, False), lambda *_: None, "store.json")
+    scheduler = Scheduler(planner, Jobs(planner, False), lambda *_: None, Lease(planner.store, [], SILENT))
     first = [trial.key for trial in scheduler.plan.trials]
     for _ in range(finished):
         trial, _job = scheduler.take()
@@ -39,7 +41,7 @@ def test_the_manifest_lists_the_latest_attempts(tmp_path, monkeypatch, rest, fin
 
 def test_a_partial_run_leaves_the_whole_sweeps_attempts_in_the_manifest(tmp_path):
     planner = planner_of(tmp_path, ["decode.beam=5"], **{"decode.beam": [1, 5]})
-    scheduler = Scheduler(planner, Jobs(planner, False), lambda *_: None, "store.json")
+    scheduler = Scheduler(planner, Jobs(planner, False), lambda *_: None, Lease(planner.store, [], SILENT))
     (stored,) = read_manifests(planner.store)
     beams = [
         {t.settings["decode.beam"] for t in plan.trials if t.models} for plan in (stored, scheduler.plan)
