@@ -74,7 +74,7 @@ def cluster_machines(wanted: Resources, progress: Progress) -> list[Machine]:
     if scales:
         return [LARGEST_MACHINE]
     uses_gpus = wanted.gpus != 0 and any(node.get("GPU") for node, _ in nodes)
-    probe = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(this_machine)
+    probe: Any = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(this_machine)
     probes = {
         _name(node): probe.options(
             scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
