@@ -3,6 +3,7 @@
 import math
 import shutil
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -12,8 +13,11 @@ from search_spaces.plan import Plan
 from search_spaces.planner import Planner
 from sweeps.forecast import shaping_settings
 from sweeps.listing import size
+from trainable.errors import InputError
 from trainable.estimates import CHECKPOINT_BYTES, TRAINING_BYTES, WEIGHT_BYTES, least_parameters
+from trainable.identity import data_identity, stage_keys
 from trainable.machine import card_bytes, memory_bytes
+from trainable.recipes import restore
 from trainable.records import done_path
 
 _SIZES = ("net.width", "net.embedding", "net.attention", "net.joint", "net.layers", "net.feedforward")
@@ -48,7 +52,7 @@ def this_machine(uses_gpus: bool, name: str = "this machine") -> Machine:
 
 @dataclass(frozen=True)
 class _Model:
-    """One that is still to be trained."""
+    """That of an unfinished trial."""
 
     settings: dict[str, Any]
     parameters: int
@@ -80,8 +84,8 @@ def misfits(
 
     found = [
         (model, need)
-        for model in _untrained(planner, plan)
-        if (need := lack(model)) and not (model.key and store.exists(done_path(model.key)))
+        for model in _unfinished(planner, plan)
+        if (need := lack(model)) and not _is_trained(planner, model)
     ]
     if not found:
         return []
@@ -103,7 +107,18 @@ def planned_problems(planner: Planner, plan: Plan) -> tuple[list[str], list[str]
     return plan.problems + anywhere, here
 
 
-def _untrained(planner: Planner, plan: Plan) -> Iterator[_Model]:
+def _is_trained(planner: Planner, model: _Model) -> bool:
+    key, known = model.key, {name: value for name, value in model.settings.items() if value is not None}
+    undrawn = model.settings.keys() - known.keys()
+    # A trial has no keys while a search has yet to draw its decoding settings, but its model does.
+    if undrawn and all(name.startswith("decode.") for name in undrawn):
+        settings = restore(known)
+        with suppress(InputError):
+            key = stage_keys(settings, data_identity(planner.sources, settings)).models[-1]
+    return key is not None and planner.store.exists(done_path(key))
+
+
+def _unfinished(planner: Planner, plan: Plan) -> Iterator[_Model]:
     def model(settings: dict[str, Any], key: str | None = None) -> _Model:
         return _Model(settings, least_parameters(shaping_settings(settings)), key)
 

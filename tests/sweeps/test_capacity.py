@@ -88,7 +88,8 @@ def test_a_model_needs_room_on_disk_until_it_is_trained(sweep, monkeypatch):
     set_free_disk(monkeypatch, need)
     assert sweeps.train(file).state.tolist() == ["finished"]
     set_free_disk(monkeypatch, 0)
-    assert sweeps.train(file, overrides={"decode.beam": 2}).state.tolist() == ["finished"]
+    file = sweep({}, search={"decode.beam": {"choices": [2, 3], "first": [2]}})
+    assert sweeps.train(file).state.tolist() == ["finished"] * 2
 
 
 def test_beside_a_gpu_main_memory_holds_only_the_weights():
