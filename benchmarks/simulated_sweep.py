@@ -44,7 +44,7 @@ def simulate_sweep(
 
 
 def add_study(plan: Plan, row: Trial, values: Sequence[float]) -> None:
-    """As if `row` had come from a search of gradnorm.alpha, whose last attempt was pruned."""
+    """As if a search of gradnorm.alpha, whose last attempt was pruned, had chosen `row`."""
     attempts = [
         Attempt({"gradnorm.alpha": value}, "finished", [0.2, 0.3 - abs(value - 2.5) / 50]) for value in values
     ]
@@ -52,6 +52,7 @@ def add_study(plan: Plan, row: Trial, values: Sequence[float]) -> None:
     space = {"gradnorm.alpha": {"low": min(values), "high": max(values), "log": False, "choices": []}}
     plan.searched = ["gradnorm.alpha"]
     plan.studies.append(Study(row.key, "train", row.settings, space, len(values), attempts))
+    row.study = row.search = row.key
 
 
 def _trial(store: Store, settings: Settings, images: int, metrics: Sequence[str], effect: float) -> Trial:

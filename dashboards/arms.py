@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from dashboards.health import KINDS, Flaw
 from search_spaces.labels import SELF_EXPLAINING
 from search_spaces.plan import Plan, Trial
 from trainable.config import DEFINITIONS, REPLICATE_AXES
@@ -19,6 +20,8 @@ class Summary:
     mean: float
     deviation: float | None  # between seeds, each averaged over the splits
     n: int  # trials
+    seeds: int  # the fewest that any split has
+    is_flattered: bool  # it rests on a tuning seed, and stands beside arms that were not tuned alike
 
 
 @dataclass(eq=False)
@@ -27,6 +30,10 @@ class Arm:
     trials: dict[Replicate, Trial] = field(default_factory=dict)
     scores: dict[str, dict[Replicate, float]] = field(default_factory=dict)  # by score key
     missing: dict[str, str] = field(default_factory=dict)  # metric -> why a finished trial lacks it
+    flaws: list[Flaw] = field(default_factory=list)  # of any of its trials; then nothing is claimed from it
+    # The settings that a search chose by this very replicate's score on the table's split.
+    tuned: dict[Replicate, frozenset[str]] = field(default_factory=dict)
+    flattered: set[Replicate] = field(default_factory=set)  # the tuned ones, unless all arms are tuned alike
 
     @property
     def label(self) -> str:
@@ -52,10 +59,19 @@ class Arm:
             return next(iter(states))
         return ", ".join(f"{states[state]} {state}" for state in sorted(states) if state != "finished")
 
+    @property
+    def health(self) -> str | None:
+        """The gravest kind among its flaws."""
+        return min((flaw.kind for flaw in self.flaws), key=KINDS.index, default=None)
+
     def summary(self, key: str) -> Summary | None:
+        """Without the flattered seed, if every split has another."""
         scores = self.scores.get(key)
         if not scores:
             return None
+        fair = {each: score for each, score in scores.items() if each not in self.flattered}
+        is_flattered = {heldout for heldout, _ in fair} != {heldout for heldout, _ in scores}
+        scores = scores if is_flattered else fair
         by_split: dict[str | None, list[float]] = defaultdict(list)
         by_seed: dict[int, list[float]] = defaultdict(list)
         for (heldout, seed), score in scores.items():
@@ -63,7 +79,11 @@ class Arm:
             by_seed[seed].append(score)
         whole = [statistics.fmean(each) for each in by_seed.values() if len(each) == len(by_split)]
         mean = statistics.fmean(map(statistics.fmean, by_split.values()))
-        return Summary(mean, statistics.stdev(whole) if len(whole) > 1 else None, len(scores))
+        deviation = statistics.stdev(whole) if len(whole) > 1 else None
+        return Summary(mean, deviation, len(scores), min(map(len, by_split.values())), is_flattered)
+
+    def is_whole(self, key: str) -> bool:
+        return len(self.scores.get(key, ())) == len(self.trials)
 
     def cost(self, measure: Callable[[Record], float | None]) -> float | None:
         """The mean over finished trials."""

@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dashboards.arms import Arm, Replicate
-from dashboards.contrasts import Contrast
+from dashboards.contrasts import Contrast, fair_replicates
 from dashboards.uncertainty import (
     RESAMPLES,
     Estimate,
@@ -39,6 +39,7 @@ class Evidence:
     estimate: Estimate
     terms: int
     replicates: int
+    is_sound: bool = True  # no arm in it has a flaw
 
 
 def read_statistics(store: Store, trial: Trial, split: str, metric: str) -> Statistics | None:
@@ -65,13 +66,23 @@ def _method() -> list[str]:
     return [code_digest(), *(hashlib.sha256(source.read_bytes()).hexdigest() for source in sources)]
 
 
+def _claimable(found: Estimate, contrast: Contrast) -> Estimate:
+    if not contrast.is_sound:
+        return Estimate(found.difference, seeds=found.seeds)
+    # One seed cannot tell a method from the luck of training, on however many splits.
+    return found if found.seeds > 1 else replace(found, p=None)
+
+
 class Bootstrap:
     def __init__(self, arms: list[Arm], store: Store, split: str) -> None:
         self._arms, self._store, self._split = arms, store, split
         self._resampled: dict[tuple[str, str], dict[str, Floats]] = {}
 
     def family(self, contrasts: Sequence[Contrast], key: str) -> list[Evidence | None]:
-        """With p-values corrected together. This machine remembers them while the scores stay the same."""
+        """With p-values corrected together, and only where they can support a claim about methods.
+
+        This machine remembers the estimates while the scores stay the same.
+        """
 
         def answer() -> list[Any]:
             return [each and asdict(each) for each in (self._evidence(own, key) for own in contrasts)]
@@ -84,19 +95,21 @@ class Bootstrap:
             if each in arm.scores.get(key, ())
         ]
         terms = [[[(place[arm], sign) for arm, sign in term] for term in own.terms] for own in contrasts]
-        question = [_method(), self._store.location, sorted(self._paths), key, scored, terms]
+        fair = [[sorted(fair_replicates(term, key), key=str) for term in own.terms] for own in contrasts]
+        question = [_method(), self._store.location, sorted(self._paths), key, scored, terms, fair]
         stored = Snapshot(list).remembered(question, answer)
         if any(each and each["estimate"]["p"] is None for each in stored):
             stored = answer()  # the statistics that were missing may be back
-        estimates = iter(holm([Estimate(**each["estimate"]) for each in stored if each]))
-        return [each and Evidence(next(estimates), each["terms"], each["replicates"]) for each in stored]
+        found = list(zip(contrasts, stored, strict=True))
+        estimates = iter(holm([_claimable(Estimate(**each["estimate"]), own) for own, each in found if each]))
+        return [
+            each and Evidence(next(estimates), each["terms"], each["replicates"], own.is_sound)
+            for own, each in found
+        ]
 
     def _evidence(self, contrast: Contrast, key: str) -> Evidence | None:
-        """Only replicates that every arm in it has finished count, so that it stays paired."""
-        common = [
-            frozenset.intersection(*(frozenset(arm.scores.get(key, ())) for arm, _ in term))
-            for term in contrast.terms
-        ]
+        """Over the replicates and the terms that together use the most trials."""
+        common = [fair_replicates(term, key) for term in contrast.terms]
         usable = {own: sum(own <= other for other in common) for own in dict.fromkeys(common) if own}
         if not usable:
             return None

@@ -94,7 +94,7 @@ def interval_text(key: str, estimate: Estimate, is_compact: bool = False) -> str
 
 
 def difference_cell(key: str, estimate: Estimate, is_compact: bool = False) -> Cell:
-    detail = "No interval: the score cannot be resampled."
+    detail = "Not tested. The notes under the table say why."
     if estimate.p is not None and estimate.p_holm is not None:
         detail = f"p {p_text(estimate.p)}, Holm-corrected {p_text(estimate.p_holm)}"
     text = interval_text(key, estimate, is_compact) + ("*" if estimate.is_significant else " ")

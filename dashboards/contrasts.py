@@ -1,10 +1,11 @@
 """What is compared with what: each arm and its baseline, main effects, and planning × vocabulary."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dashboards.arms import Arm, holds, levels, mismatches, partner, text_of
+from dashboards.arms import Arm, Replicate, holds, levels, mismatches, partner, text_of
 
 Term = tuple[tuple[Arm, int], ...]  # arms, each with its sign
 
@@ -15,6 +16,43 @@ class Contrast:
 
     names: tuple[str, ...]  # what a table calls it
     terms: tuple[Term, ...]
+
+    @property
+    def is_sound(self) -> bool:
+        return all(map(_is_sound, self.terms))
+
+    def without_flawed_arms(self) -> "Contrast":
+        return Contrast(self.names, tuple(filter(_is_sound, self.terms)))
+
+
+def finished_replicates(term: Term, key: str) -> frozenset[Replicate]:
+    """Those that every arm has a score for, so that the term stays paired."""
+    return frozenset.intersection(*(frozenset(arm.scores.get(key, ())) for arm, _ in term))
+
+
+def fair_replicates(term: Term, key: str) -> frozenset[Replicate]:
+    """The finished ones in which no search favours a side. Like searches on both sides cancel."""
+
+    def is_fair(replicate: Replicate) -> bool:
+        balance = Counter[frozenset[str] | None]()
+        for arm, sign in term:
+            balance[arm.tuned.get(replicate)] += sign
+        return not any(balance.values())
+
+    return frozenset(filter(is_fair, finished_replicates(term, key)))
+
+
+def lost_to_tuning(contrasts: Iterable[Contrast], key: str) -> list[str]:
+    """The labels of the arms whose tuning seed is left out of some of `contrasts`."""
+    labels = {
+        arm.label: None
+        for contrast in contrasts
+        for term in contrast.terms
+        for replicate in sorted(finished_replicates(term, key) - fair_replicates(term, key), key=str)
+        for arm, _ in term
+        if replicate in arm.tuned
+    }
+    return list(labels)
 
 
 def match_baselines(arms: Sequence[Arm], baseline: Mapping[str, Any]) -> dict[Arm, Arm]:
@@ -64,6 +102,10 @@ def interactions(arms: Sequence[Arm], axes: Sequence[str], baseline: Mapping[str
             term = ((arm, 1), (plain, -1), (by_vocab[arm], -1), (by_vocab[plain], 1))
             terms.setdefault((f"{planning} - {unplanned}", f"{vocab} - {whole}"), []).append(term)
     return [Contrast(names, tuple(found)) for names, found in terms.items()]
+
+
+def _is_sound(term: Term) -> bool:
+    return not any(arm.flaws for arm, _ in term)
 
 
 def _levels(arms: Sequence[Arm], axis: str, baseline: Mapping[str, Any]) -> tuple[Any, list[Any]]:

@@ -1,12 +1,12 @@
-"""What would make a comparison unfair: scores of different make, and arms that differ in more than meant."""
+"""What would make a comparison unfair: scores of different make, tuning, and unmeant differences."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dashboards.arms import Arm, text_of, values_of
-from search_spaces.plan import Trial
-from trainable.config import REPLICATE_AXES
+from search_spaces.plan import Plan, Trial
+from trainable.config import REPLICATE_AXES, STAGE_OF
 from trainable.corpus.image_ids import some_of
 from trainable.recipes import resolve
 
@@ -34,6 +34,24 @@ def enter_scores(arms: Sequence[Arm], split: str) -> None:
                 continue
             for key, score in trial.record.scores[trial.evaluations[split]][signature].items():
                 arm.scores.setdefault(key, {})[replicate] = score
+
+
+def enter_tuning(arms: Sequence[Arm], plan: Plan) -> None:
+    """Mark the replicates on which studies chose: each is the best of several attempts on validation."""
+    studies = {study.key: study for study in plan.studies}
+    chosen = {name for study in plan.studies if study.budget > 1 for name in study.space}
+    for arm in arms:
+        for replicate, trial in arm.trials.items():
+            # A row names only its first study, which a self-critical row shares with its parent.
+            first = studies.get(trial.search or "")
+            if first and first.settings["seed"] == trial.settings["seed"]:
+                later = (name for name in trial.settings if STAGE_OF[name] != first.stage)
+                if names := chosen & {*first.space, *later}:
+                    arm.tuned[replicate] = frozenset(names)
+    # An arm that has no score yet counts too, or a mean would change as other arms finish.
+    if len({frozenset(arm.tuned.values()) for arm in arms}) > 1:
+        for arm in arms:
+            arm.flattered = set(arm.tuned)
 
 
 def confounds(

@@ -1,4 +1,4 @@
-"""Compares two results files as a sweep compares two arms with one seed."""
+"""Compares two results files. They are fixed, so only the choice of images is left to chance."""
 
 from typing import Any
 

@@ -1,21 +1,26 @@
 """What a sweep found, in a few sentences that claim no more than its statistics do."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from dashboards.arms import Arm
 from dashboards.cells import interval_text, name_of, number, p_text
+from dashboards.contrasts import lost_to_tuning
+from dashboards.health import COLLAPSED, CUT_OFF, KINDS, UNCHECKED, Flaw
 from dashboards.table import Table
 from dashboards.uncertainty import LEVEL, Estimate
+from trainable.corpus.image_ids import some_of
+
+_HAPPENED = {COLLAPSED: "collapsed", CUT_OFF: "stopped while still improving", UNCHECKED: "cannot be checked"}
 
 
 def finding(table: Table) -> list[str]:
     """The first sentence is the headline."""
     key = table.primary
     if key is None:
-        return [f"No {'test ' * (table.split == 'test')}scores yet.", *_progress(table)]
+        return [*_flaws(table), f"No {'test ' * (table.split == 'test')}scores yet.", *_progress(table)]
     estimates = {arm: evidence.estimate for arm, evidence in table.differences(key).items()}
     tested = {arm: estimate for arm, estimate in estimates.items() if estimate.p is not None}
-    sentences = _verdict(table, key, tested) if tested else []
+    sentences = _flaws(table) + (_verdict(table, key, tested) if tested else []) + _untested(table, key)
     doubtful = [each for each in tested.values() if (each.p or 0) < LEVEL and not each.is_significant]
     if doubtful:
         sentences.append(
@@ -31,18 +36,63 @@ def finding(table: Table) -> list[str]:
     }
     if listed := ", ".join(f"{count} in {name}" for name, count in others.items() if count):
         sentences.append(f"Arms that differ significantly in other scores: {listed}.")
-    sentences += _main_effects(table, key)
-    means = {arm: summary.mean for arm in table.arms if (summary := arm.summary(key))}
-    whole = [arm for arm in means if len(arm.scores[key]) == len(arm.trials)]
-    best = max(whole or means, key=means.__getitem__)
-    if len(means) > 1:
-        sentences.append(f"The highest {name_of(key)} is {number(key, means[best])}, of {best.label}.")
-    else:
-        sentences.append(f"{name_of(key)} is {number(key, means[best])} for {best.label}.")
-    if single := sum(estimate.seeds == 1 for estimate in tested.values()):
-        which = "Each comparison has" if single == len(tested) else f"{single} of the comparisons have"
-        sentences.append(f"{which} one seed, so training again could change the result. Use three or more.")
-    return sentences + _progress(table)
+    return sentences + _main_effects(table, key) + _highest(table, key) + _progress(table)
+
+
+def _flaws(table: Table) -> list[str]:
+    """How many arms have each kind of flaw; then each cause, with its arms and its remedy."""
+    counts = Counter(arm.health for arm in table.arms if arm.health)
+    if not counts:
+        return []
+    affected: dict[Flaw, list[str]] = defaultdict(list)
+    for arm in table.arms:
+        # One collapse shows in several ways, and one remedy is enough for them all.
+        for flaw in {each.remedy: each for each in reversed(arm.flaws) if each.kind == arm.health}.values():
+            affected[flaw].append(arm.label)
+    happened = " and ".join(f"{counts[kind]} {_HAPPENED[kind]}" for kind in KINDS if kind in counts)
+    total, them = len(table.arms), "it" if counts.total() == 1 else "them"
+    return [
+        f"Of {total} arm{'s' * (total > 1)}, {happened}, so nothing is claimed from {them}.",
+        *(
+            f"{flaw.kind.capitalize()}: {some_of(affected[flaw])}; {flaw.cause}. {flaw.remedy}"
+            for flaw in sorted(affected, key=lambda flaw: KINDS.index(flaw.kind))
+        ),
+    ]
+
+
+def _untested(table: Table, key: str) -> list[str]:
+    """Why comparisons have no test, or fewer seeds than were trained."""
+    found, sentences = table.differences(key), []
+    if single := sum(evidence.estimate.seeds == 1 for evidence in found.values()):
+        which = "Each comparison has" if single == len(found) else f"{single} of {len(found)} comparisons had"
+        sentences.append(
+            f"{which} one seed, which cannot tell a method from the luck of training. To test the "
+            "differences, give the grid three or more seeds, as with --set seed=0,1,2."
+        )
+    if orphans := [arm.label for arm in found if not arm.flaws and table.baselines[arm].flaws]:
+        sentences.append(f"These arms are not tested, because their baseline has a flaw: {some_of(orphans)}.")
+    if labels := lost_to_tuning(table.against_baselines.values(), key):
+        sentences.append(
+            f"The seed on which a search chose is left out of comparisons with {some_of(labels)}, because "
+            "the choice flatters it. Add a seed in its place, or compare on the test split with --test."
+        )
+    return sentences
+
+
+def _highest(table: Table, key: str) -> list[str]:
+    summaries = table.contenders(key)
+    if not summaries:
+        return ["No arm can be ranked."]
+    best = max(
+        [arm for arm in summaries if arm.is_whole(key)] or summaries, key=lambda arm: summaries[arm].mean
+    )
+    score, name = number(key, summaries[best].mean), name_of(key)
+    if len(summaries) == 1:
+        return [f"{name} is {score} for {best.label}."]
+    is_partial = any(key in arm.scores and arm not in summaries for arm in table.arms)
+    among = f" among the {len(summaries)} arms that can be ranked" * is_partial
+    caveat = ", on one seed" * (summaries[best].seeds == 1)
+    return [f"The highest {name}{among} is {score}, of {best.label}{caveat}."]
 
 
 def _verdict(table: Table, key: str, tested: dict[Arm, Estimate]) -> list[str]:
@@ -57,18 +107,18 @@ def _verdict(table: Table, key: str, tested: dict[Arm, Estimate]) -> list[str]:
     ranked = sorted(tested, key=lambda arm: tested[arm].difference)
     above = [arm for arm in ranked if tested[arm].is_significant and tested[arm].difference > 0]
     below = [arm for arm in ranked if tested[arm].is_significant and tested[arm].difference < 0]
-    scope = " on these trained models" * all(estimate.seeds == 1 for estimate in tested.values())
+    which = "tested arm" if len(tested) < len(table.baselines) else "arm"
     if not above and not below:
         largest = max(tested, key=lambda arm: abs(tested[arm].difference))
         return [
-            f"No arm differs significantly from its baseline in {name_of(key)} ({len(tested)} compared).",
+            f"No {which} differs significantly from its baseline in {name_of(key)} ({len(tested)} compared).",
             described("Largest difference", largest),
         ]
     counts = [f"{len(arms)} {side}" for arms, side in ((above, "higher"), (below, "lower")) if arms]
     total = len(above) + len(below)
     sentences = [
-        f"{total} of {len(tested)} arm{'s' * (len(tested) > 1)} differ{'s' * (total == 1)} significantly "
-        f"from the baseline in {name_of(key)}{scope}: {' and '.join(counts)}."
+        f"{total} of {len(tested)} {which}{'s' * (len(tested) > 1)} differ{'s' * (total == 1)} significantly "
+        f"from the baseline in {name_of(key)}: {' and '.join(counts)}."
     ]
     sentences += [described("Largest rise", arm) for arm in above[-1:]]
     return sentences + [described("Largest fall", arm) for arm in below[:1]]
@@ -76,12 +126,19 @@ def _verdict(table: Table, key: str, tested: dict[Arm, Estimate]) -> list[str]:
 
 def _main_effects(table: Table, key: str) -> list[str]:
     """The largest significant ones, of those that say more than a single comparison does."""
-    found = table.effect_sizes("main", key).items()
+    found = table.effect_sizes("main", key)
     clear = {
-        contrast: own.estimate for contrast, own in found if own.terms > 1 and own.estimate.is_significant
+        contrast: own.estimate
+        for contrast, own in found.items()
+        if own.terms > 1 and own.estimate.is_significant
     }
     largest = sorted(clear, key=lambda contrast: -abs(clear[contrast].difference))[:3]
-    parts = ["{} {} against {}, ".format(*each.names) + interval_text(key, clear[each]) for each in largest]
+    parts = [
+        "{} {} against {}, ".format(*each.names)
+        + interval_text(key, clear[each])
+        + f" over {found[each].terms} of its {len(each.terms)} pairs" * (found[each].terms < len(each.terms))
+        for each in largest
+    ]
     return [f"Significant on average over the other axes: {'; '.join(parts)}."] if parts else []
 
 

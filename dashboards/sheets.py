@@ -1,19 +1,22 @@
 """The printed tables of a sweep."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from dashboards.arms import COSTS, Arm, text_of
 from dashboards.bootstrap import Evidence
 from dashboards.cells import NOT_USED, Cell, Sheet, difference_cell, heading, name_of, number, p_cell
+from dashboards.contrasts import Contrast, lost_to_tuning
 from dashboards.table import Table
 from trainable.corpus.image_ids import some_of
 from trainable.metrics.registry import HEADLINES, headline_of
 
 SPLIT_NAMES = {"val": "validation", "test": "test"}
-IMAGES_ONLY = "With one seed, an interval covers the choice of images only, not the luck of training."
+IMAGES_ONLY = (
+    "With one seed nothing is tested: an interval covers the choice of images only, not the luck of training."
+)
 _FURTHER: dict[str, Callable[[str], bool]] = {
     "BLEU of shorter n-grams": lambda key: key.startswith("Bleu_"),
     "Recall@5 by category": lambda key: "/category/" in key,
@@ -61,7 +64,7 @@ def scores_sheet(table: Table) -> Sheet:
         ]
     header = [Cell("n", detail="Finished trials"), *[Cell("state")] * is_unfinished]
     header += map(heading, table.columns)
-    notes = [_legend(table), *_gaps(table)]
+    notes = [_legend(table), *_tuned_means(table), *_gaps(table)]
     return _by_arm(
         table,
         f"Scores on the {SPLIT_NAMES[table.split]} split",
@@ -73,8 +76,10 @@ def scores_sheet(table: Table) -> Sheet:
 
 def differences_sheet(table: Table, is_compact: bool = False) -> Sheet | None:
     found = {key: table.differences(key) for key in table.compared}
-    if not any(found.values()) or table.primary is None:
+    tuning = _tuning_notes(table, table.against_baselines.values())
+    if not (any(found.values()) or tuning) or table.primary is None:
         return None
+    is_tested = _has_tests({table.primary: found[table.primary]})
     # Where a baseline uses an axis that its arm does not, several could serve, so the table says which does.
     is_named = any(
         base.values.keys() - arm.values.keys() - table.baseline.keys()
@@ -84,17 +89,19 @@ def differences_sheet(table: Table, is_compact: bool = False) -> Sheet | None:
     for arm, base in table.baselines.items():
         main = found[table.primary].get(arm)
         rows[arm] = [Cell(base.label)] * is_named + _evidence_cells(found, arm, is_compact)
-        rows[arm].append(p_cell(main.estimate.p_holm, main.estimate.is_significant) if main else NOT_USED)
+        if is_tested:
+            rows[arm].append(p_cell(main.estimate.p_holm, main.estimate.is_significant) if main else NOT_USED)
     header = [Cell("against")] * is_named + [Cell("seeds"), *map(heading, found)]
-    header.append(Cell(f"p ({heading(table.primary).text})", detail="Holm-corrected"))
-    notes = _interval_notes(found, is_compact)
+    header += [Cell(f"p ({heading(table.primary).text})", detail="Holm-corrected")] * is_tested
+    notes = [*_interval_notes(found, is_compact), *tuning]
     if any(
-        evidence.replicates < max(len(arm.scores[key]), len(table.baselines[arm].scores[key]))
+        arm.scores[key].keys() != table.baselines[arm].scores[key].keys()
         for key, column in found.items()
-        for arm, evidence in column.items()
+        for arm in column
     ):
         notes.append("A difference uses only the seeds and splits that both arms have finished.")
-    return _by_arm(table, f"Differences from the baseline ({table.baseline_label})", header, rows, notes)
+    title = f"Differences from the baseline ({table.baseline_label})"
+    return _by_arm(table, title, header, rows, notes, table.baselines)
 
 
 def published_sheet(table: Table) -> Sheet | None:
@@ -111,27 +118,43 @@ def published_sheet(table: Table) -> Sheet | None:
 
 
 def _by_arm(
-    table: Table, title: str, header: list[Cell], rows: Mapping[Arm, list[Cell]], notes: list[str]
+    table: Table,
+    title: str,
+    header: list[Cell],
+    rows: Mapping[Arm, list[Cell]],
+    notes: list[str],
+    baselines: Mapping[Arm, Arm] | None = None,
 ) -> Sheet:
+    """Names each row, and marks its flaw, or else that of its baseline among `baselines`."""
+
+    def mark(arm: Arm) -> Cell:
+        flawed = arm if arm.flaws else (baselines or {}).get(arm, arm)
+        causes = "; ".join(flaw.cause for flaw in flawed.flaws)
+        return (
+            Cell("baseline " * (flawed is not arm) + flawed.health, detail=causes)
+            if flawed.health
+            else NOT_USED
+        )
+
+    marks = {arm: mark(arm) for arm in rows}
+    is_marked = any(cell is not NOT_USED for cell in marks.values())
     named = [
         [
             *(Cell(text_of(arm.values[axis])) if axis in arm.values else NOT_USED for axis in table.axes),
+            *[marks[arm]] * is_marked,
             *cells,
         ]
         for arm, cells in rows.items()
     ]
-    return Sheet(title, [*map(Cell, table.axes), *header], named, len(table.axes), notes)
+    labels = [*table.axes, *["flaw"] * is_marked]
+    return Sheet(title, [*map(Cell, labels), *header], named, len(labels), notes)
 
 
 def _with_scores(table: Table, rows: dict[Arm, list[Cell]], keys: Sequence[str]) -> dict[Arm, list[Cell]]:
     for key in keys:
         headline = headline_of(key)
         summaries = {arm: summary for arm in rows if (summary := arm.summary(key))}
-        # An arm that lacks some of its splits may lack the hard ones.
-        whole = [summary.mean for arm, summary in summaries.items() if summary.n == len(arm.trials)]
-        best = None
-        if headline.higher_is_better and len({number(key, mean) for mean in whole}) > 1:
-            best = number(key, max(whole))
+        best = _best(table, key)
         for arm, cells in rows.items():
             if arm not in summaries:
                 reason = arm.missing.get(headline.metric)
@@ -139,13 +162,26 @@ def _with_scores(table: Table, rows: dict[Arm, list[Cell]], keys: Sequence[str])
                 continue
             summary = summaries[arm]
             text = number(key, summary.mean)
-            is_best = text == best and summary.n == len(arm.trials)
             text += "" if summary.deviation is None else f" ± {number(key, summary.deviation)}"
-            text += f" (n={summary.n})" * (summary.n != arm.finished)
+            text += f" (n={summary.n})" * (summary.n != arm.finished) + " (tuned)" * summary.is_flattered
             if "/" in key and key in table.published.get(arm, {}):
                 text += f" (paper {table.published[arm][key]})"
-            cells.append(Cell(text, summary.mean, is_best))
+            cells.append(Cell(text, summary.mean, arm in best))
     return rows
+
+
+def _best(table: Table, key: str) -> list[Arm]:
+    """The arms to print in bold. Bold reads as a win, which one seed cannot show."""
+    # An arm that lacks some of its splits may lack the hard ones.
+    whole = {arm: summary for arm, summary in table.contenders(key).items() if arm.is_whole(key)}
+    texts = {arm: number(key, summary.mean) for arm, summary in whole.items()}
+    if (
+        not headline_of(key).higher_is_better
+        or len({texts[arm] for arm in whole if whole[arm].seeds > 1}) < 2
+    ):
+        return []
+    highest = number(key, max(summary.mean for summary in whole.values()))
+    return [arm for arm in whole if texts[arm] == highest and whole[arm].seeds > 1]
 
 
 def _beside_published(key: str, arm: Arm, published: float) -> Cell:
@@ -164,6 +200,26 @@ def _legend(table: Table) -> str:
     if (splits := len({heldout for heldout, _ in replicates})) > 1:
         parts.append(f"The {splits} held-out splits weigh equally.")
     return " ".join([*parts, "n: finished trials."])
+
+
+def _tuned_means(table: Table) -> list[str]:
+    key = table.primary or ""
+    summaries = {arm.label: summary for arm in table.arms if arm.flattered and (summary := arm.summary(key))}
+    notes = []
+    if others := [label for label, summary in summaries.items() if not summary.is_flattered]:
+        notes.append(f"The mean leaves out the seed on which a search chose, for {some_of(others)}.")
+    if len(others) < len(summaries):
+        notes.append("(tuned): a search chose the best of several attempts by this score, which flatters it.")
+    return notes
+
+
+def _tuning_notes(table: Table, contrasts: Iterable[Contrast]) -> list[str]:
+    if labels := lost_to_tuning(contrasts, table.primary or ""):
+        return [
+            f"The seed on which a search chose is left out where the other side had no like search, "
+            f"for {some_of(labels)}. On the test split it counts."
+        ]
+    return []
 
 
 def _gaps(table: Table) -> list[str]:
@@ -194,14 +250,21 @@ def _evidence_cells(
     return [seeds, *(difference_cell(key, own[key], is_compact) if key in own else NOT_USED for key in found)]
 
 
+def _has_tests(found: Mapping[str, Mapping[Any, Evidence]]) -> bool:
+    return any(evidence.estimate.p is not None for column in found.values() for evidence in column.values())
+
+
 def _interval_notes(found: Mapping[str, Mapping[Any, Evidence]], is_compact: bool = False) -> list[str]:
-    estimates = [evidence.estimate for column in found.values() for evidence in column.values()]
-    what = "± is the reach of a 95% interval" if is_compact else "Brackets hold 95% intervals"
-    seeds = {estimate.seeds for estimate in estimates}
-    over = "images" if seeds == {1} else f"images and {f'{max(seeds)} ' * (len(seeds) == 1)}seeds"
-    notes = [f"{what}, paired over {over}. *: p < 0.05 after Holm's correction within the column."]
-    notes += [IMAGES_ONLY] * any(estimate.seeds == 1 for estimate in estimates)
-    if any(estimate.p is None for estimate in estimates):
+    evidence = [each for column in found.values() for each in column.values()]
+    notes = []
+    if seeds := {each.estimate.seeds for each in evidence if each.estimate.low is not None}:
+        what = "± is the reach of a 95% interval" if is_compact else "Brackets hold 95% intervals"
+        over = "images" if seeds == {1} else f"images and {f'{max(seeds)} ' * (len(seeds) == 1)}seeds"
+        stars = " *: p < 0.05 after Holm's correction within the column." * _has_tests(found)
+        notes += [f"{what}, paired over {over}.{stars}", *[IMAGES_ONLY] * (1 in seeds)]
+    if not all(each.is_sound for each in evidence):
+        notes.append("Where an arm or its baseline has a flaw, the difference has no interval and no test.")
+    if any(each.is_sound and each.estimate.low is None for each in evidence):
         notes.append("A difference has no interval where its per-image statistics are gone or too few.")
     return notes
 
@@ -218,14 +281,15 @@ def _p_values(table: Table) -> Sheet | None:
         for arm in table.baselines
     }
     notes = ["Two-sided, of the differences from the baseline. Each column is one family."]
-    sheet = _by_arm(table, "Holm-corrected p-values", [*map(heading, found)], rows, notes)
-    return sheet if any(found.values()) else None
+    sheet = _by_arm(table, "Holm-corrected p-values", [*map(heading, found)], rows, notes, table.baselines)
+    return sheet if _has_tests(found) else None
 
 
 def _effects(table: Table, kind: str) -> Sheet | None:
     title, labels, note = _EFFECTS[kind]
     found = {key: table.effect_sizes(kind, key) for key in table.compared}
-    if not any(found.values()):
+    tuning = _tuning_notes(table, (each.without_flawed_arms() for each in table.effects[kind]))
+    if not (any(found.values()) or tuning):
         return None
     rows = []
     for contrast in table.effects[kind]:
@@ -238,7 +302,10 @@ def _effects(table: Table, kind: str) -> Sheet | None:
         Cell("seeds"),
         *map(heading, found),
     ]
-    return Sheet(title, header, rows, len(labels), [note, *_interval_notes(found)])
+    notes = [note, *_interval_notes(found), *tuning]
+    if not all(contrast.is_sound for contrast in table.effects[kind]):
+        notes.append("Pairs that hold an arm with a flaw are left out.")
+    return Sheet(title, header, rows, len(labels), notes)
 
 
 def _costs(table: Table) -> Sheet:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from dashboards.arms import COSTS, Arm, group_arms, holds, label_of
+from dashboards.arms import COSTS, Arm, Summary, group_arms, holds, label_of
 from dashboards.bootstrap import Bootstrap, Evidence
 from dashboards.contrasts import Contrast, interactions, main_effects, match_baselines
-from dashboards.fairness import confounds, enter_scores
+from dashboards.fairness import confounds, enter_scores, enter_tuning
+from dashboards.health import flaws_of
 from dashboards.published import published_scores
 from search_spaces.plan import Plan
 from trainable.config import REPLICATE_AXES
@@ -41,6 +42,11 @@ class Table:
         """Reads no statistics: each column is bootstrapped when it is first asked for."""
         axes, arms = group_arms(plan)
         enter_scores(arms, split)
+        if split == "val":  # no search sees the test split
+            enter_tuning(arms, plan)
+        for arm in arms:
+            found = (flaw for trial in arm.trials.values() for flaw in flaws_of(trial, store, split))
+            arm.flaws = list(dict.fromkeys(found))
         declared = {name: value for name, value in plan.baseline.items() if name not in REPLICATE_AXES}
         first = dict.fromkeys(axes) | arms[0].values
         return cls(plan, store, split, axes, arms, declared or first)
@@ -81,12 +87,16 @@ class Table:
     def baselines(self) -> dict[Arm, Arm]:
         return match_baselines(self.arms, self.baseline)
 
+    @cached_property
+    def against_baselines(self) -> dict[Arm, Contrast]:
+        return {arm: Contrast((), (((arm, 1), (base, -1)),)) for arm, base in self.baselines.items()}
+
     def is_baseline(self, arm: Arm) -> bool:
         return holds(arm, self.baseline)
 
     def differences(self, key: str) -> dict[Arm, Evidence]:
         """Each arm minus its baseline."""
-        return self._family("arms", key, self._against_baselines)
+        return self._family("arms", key, self.against_baselines)
 
     @cached_property
     def effects(self) -> dict[str, list[Contrast]]:
@@ -94,7 +104,16 @@ class Table:
         return {"main": main_effects(*arguments), "interaction": interactions(*arguments)}
 
     def effect_sizes(self, kind: str, key: str) -> dict[Contrast, Evidence]:
-        return self._family(kind, key, {contrast: contrast for contrast in self.effects[kind]})
+        return self._family(kind, key, {each: each.without_flawed_arms() for each in self.effects[kind]})
+
+    def sound_arms(self, key: str) -> list[Arm]:
+        """Those that have this score and no flaw."""
+        return [arm for arm in self.arms if key in arm.scores and not arm.flaws]
+
+    def contenders(self, key: str) -> dict[Arm, Summary]:
+        """The arms whose means can be ranked."""
+        summaries = {arm: summary for arm in self.sound_arms(key) if (summary := arm.summary(key))}
+        return {arm: summary for arm, summary in summaries.items() if not summary.is_flattered}
 
     @cached_property
     def published(self) -> dict[Arm, dict[str, float]]:
@@ -124,6 +143,8 @@ class Table:
                 row |= self._fields(arm, key)
             row |= {name: arm.cost(measure) for name, measure in COSTS.items()}
             row["missing"] = "; ".join(f"{metric}: {why}" for metric, why in arm.missing.items()) or None
+            row["flaws"] = "; ".join(f"{flaw.kind}: {flaw.cause}" for flaw in arm.flaws) or None
+            row["tuning_seed"] = min((seed for _, seed in arm.tuned), default=None)
             rows.append(row)
         return rows
 
@@ -135,10 +156,6 @@ class Table:
     @property
     def _is_declared(self) -> bool:
         return any(name not in REPLICATE_AXES for name in self.plan.baseline)
-
-    @cached_property
-    def _against_baselines(self) -> dict[Arm, Contrast]:
-        return {arm: Contrast((), (((arm, 1), (base, -1)),)) for arm, base in self.baselines.items()}
 
     @cached_property
     def _bootstrap(self) -> Bootstrap:

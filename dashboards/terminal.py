@@ -19,8 +19,9 @@ _GAP = 2  # one space of padding, and the box's blank divider
 def render_terminal(table: Table, width: int) -> RenderableType:
     differences = differences_sheet(table)
     if differences and (compact := differences_sheet(table, is_compact=True)):
-        kept = [place for place in range(len(compact.header) - 1) if not _is_needless(compact, place)]
-        forms = [differences, compact, compact.only([*kept, -1]), compact.only(kept)]  # the last column is p
+        kept = [place for place in range(len(compact.header)) if not _is_needless(compact, place)]
+        fewest = [place for place in kept if not compact.header[place].text.startswith("p (")]
+        forms = [differences, compact, compact.only(kept), compact.only(fewest)]
         differences = min(forms, key=lambda form: len(form.blocks(width, _GAP)))
     sheets = [sheet for sheet in (scores_sheet(table), published_sheet(table), differences) if sheet]
     parts = [part for sheet in sheets for part in (render_sheet(sheet, width), Text())]

@@ -30,7 +30,7 @@ class Estimate:
     low: float | None = None  # None, like `high` and `p`, where the score cannot be resampled
     high: float | None = None
     p: float | None = None
-    seeds: int = 1  # the most that any split has; with one, the interval covers the choice of images only
+    seeds: int = 1  # the fewest that any split has; with one, the interval covers only the choice of images
     p_holm: float | None = None
 
     @property
@@ -67,7 +67,7 @@ def resample(metric: Metric, statistics: Statistics, weights: Weights) -> dict[s
 def estimate(splits: Sequence[Paired], images: int) -> Estimate:
     """Splits weigh equally. They were resampled together, since they may share images."""
     difference = float(np.mean([split.observed.mean() for split in splits]))
-    seeds = max(len(split.observed) for split in splits)
+    seeds = min(len(split.observed) for split in splits)
     is_defined = np.all([np.isfinite(split.resampled).all(axis=0) for split in splits], axis=0)
     if images < 2 or is_defined.sum() <= len(is_defined) / 2:
         return Estimate(difference, seeds=seeds)

@@ -12,6 +12,8 @@ from matplotlib.lines import Line2D
 
 from dashboards.arms import Arm, label_of, levels, values_of
 from dashboards.cells import printable
+from dashboards.table import Table
+from trainable.corpus.image_ids import some_of
 from trainable.metrics.registry import headline_of
 
 WIDTH_INCHES = 7.0
@@ -113,6 +115,12 @@ def legend(figure: Figure, styles: Mapping[str, Mapping[str, Any]], columns: int
 
 def short(label: str) -> str:
     return shorten(printable(label), 60, placeholder="…")
+
+
+def omissions(table: Table) -> str:
+    """For the caption of a figure of final scores."""
+    flawed = [arm.label for arm in table.arms if arm.flaws]
+    return f" Arms with a flaw are left out: {some_of(flawed)}." if flawed else ""
 
 
 def mean_score(arms: Iterable[Arm], key: str) -> float:

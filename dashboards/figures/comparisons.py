@@ -17,6 +17,7 @@ from dashboards.figures.canvas import (
     legend,
     mean_score,
     new_figure,
+    omissions,
     short,
 )
 from dashboards.sheets import IMAGES_ONLY
@@ -24,25 +25,31 @@ from dashboards.table import MAIN_KEYS, Table
 from trainable.metrics.registry import headline_of
 
 _MOST_ROWS, _MOST_PANELS = 40, 3
+_UNTESTED = "#b4b9c0"
 
 
 def differences(table: Table) -> Drawing | None:
-    keys = [key for key in (*MAIN_KEYS, *table.compared) if key in table.compared and table.differences(key)]
-    keys = list(dict.fromkeys(keys))[:_MOST_PANELS]
+    sound = {
+        key: {arm: evidence for arm, evidence in table.differences(key).items() if evidence.is_sound}
+        for key in table.compared
+    }
+    keys = [key for key in dict.fromkeys([*MAIN_KEYS, *sound]) if sound.get(key)][:_MOST_PANELS]
     if not keys:
         return None
-    first = table.differences(keys[0])
+    first = sound[keys[0]]
     largest = sorted(first, key=lambda arm: -abs(first[arm].estimate.difference))[:_MOST_ROWS]
     arms = [arm for arm in first if arm in largest]
     figure, panels = new_figure(len(keys), 1.2 + 0.19 * len(arms))
     for key, panel in zip(keys, panels, strict=True):
-        found, factor = table.differences(key), headline_of(key).factor
+        found, factor = sound[key], headline_of(key).factor
         rows = [row for row, arm in enumerate(arms) if arm in found]
         estimates = [found[arms[row]].estimate for row in rows]
         ends = np.array([[each.low, each.high] for each in estimates], float).reshape(-1, 2) * factor
         panel.axvline(0, color=INK, linewidth=0.8)
         panel.hlines(rows, ends[:, 0], ends[:, 1], color="#0072b2", linewidth=1.4)
-        fills = [INK if each.is_significant else "white" for each in estimates]
+        fills = [
+            _UNTESTED if each.p is None else INK if each.is_significant else "white" for each in estimates
+        ]
         centres = [each.difference * factor for each in estimates]
         panel.scatter(centres, rows, s=22, c=fills, edgecolors=INK, linewidths=0.9, zorder=3)
         panel.set_title(name_of(key))
@@ -58,20 +65,23 @@ def differences(table: Table) -> Drawing | None:
     if any(first[arm].estimate.seeds == 1 for arm in arms):
         caption += f" {IMAGES_ONLY}"
         interval += " (one seed: images only)"
-    legend(
-        figure, {"significant (Holm)": FILLED, "not significant": HOLLOW, interval: {"color": "#0072b2"}}, 3
-    )
+    is_tested = [sound[key][arm].estimate.p is not None for key in keys for arm in arms if arm in sound[key]]
+    entries = {"significant (Holm)": FILLED, "not significant": HOLLOW} if any(is_tested) else {}
+    if not all(is_tested):
+        entries["not tested"] = HOLLOW | {"markerfacecolor": _UNTESTED}
+    legend(figure, {**entries, interval: {"color": "#0072b2"}}, 4)
+    caption += omissions(table)
     return Drawing("differences", "Differences from the baseline", caption, figure)
 
 
 def planning_by_tags(table: Table) -> Drawing | None:
     key = table.primary or ""
-    scored = [arm for arm in table.arms if key in arm.scores]
-    standard = [arm for arm in scored if arm.settings["planning"] == "standard"]
+    scored = table.sound_arms(key)
+    standard = [arm for arm in table.arms if key in arm.scores and arm.settings["planning"] == "standard"]
     cells: dict[tuple[str, str, str], list[float]] = defaultdict(list)
     for arm in scored:
         plain = partner(arm, standard, ["planning"])
-        if "tags" in arm.settings and (plain or not standard):
+        if "tags" in arm.settings and (plain in scored or not standard):
             place = arm.settings["model"], arm.settings["planning"], arm.settings["tags"]
             cells[place].append(mean_score([arm], key) - (mean_score([plain], key) if plain else 0))
     if len({place[1:] for place in cells}) < 2:
@@ -102,12 +112,14 @@ def planning_by_tags(table: Table) -> Drawing | None:
     what = f"{name_of(key)} minus standard" if standard else name_of(key)
     figure.colorbar(mesh, ax=panels, label=what, aspect=12)
     averaged = ", averaged over the other axes" * any(len(values) > 1 for values in cells.values())
-    return Drawing("planning-tags", "Planning × tags", f"{what}{averaged}. Lighter is higher.", figure)
+    return Drawing(
+        "planning-tags", "Planning × tags", f"{what}{averaged}. Lighter is higher.{omissions(table)}", figure
+    )
 
 
 def vocabulary(table: Table) -> Drawing | None:
     key = table.primary or ""
-    scored = [arm for arm in table.arms if key in arm.scores]
+    scored = table.sound_arms(key)
     pieces = [arm for arm in scored if arm.settings["vocab"] != "word"]
     if len({arm.settings["vocab"] for arm in scored}) < 2:
         return None
@@ -133,14 +145,16 @@ def vocabulary(table: Table) -> Drawing | None:
     if not series.averaged and any(_deviation([arm], key) for arm in scored):
         caption += " Bars are standard deviations over seeds."
     figure = series.finish("vocabulary", name_of(key))
-    return Drawing("vocabulary", "Score against vocabulary size", caption + series.remark, figure)
+    return Drawing(
+        "vocabulary", "Score against vocabulary size", caption + series.remark + omissions(table), figure
+    )
 
 
 def recall_by_category(table: Table) -> Drawing | None:
     keys = [key for key in table.keys if key.startswith("Recall@5/category/")]
-    if len(keys) < 2:
+    scored = table.sound_arms("Recall@5")
+    if len(keys) < 2 or not scored:
         return None
-    scored = [arm for arm in table.arms if "Recall@5" in arm.scores]
     series = Series([arm.settings for arm in scored], table.axes)
     for panel, label, arms in series.lines(scored):
         nudge = 0.6 * ((series.labels.index(label) + 0.5) / len(series.labels) - 0.5)
@@ -155,22 +169,22 @@ def recall_by_category(table: Table) -> Drawing | None:
     top = max(panel.get_xlim()[1] for panel in series.panels.values())
     for panel in series.panels.values():
         panel.set_xlim(-0.03 * top, top)
-    caption = f"Recall@5 of the held-out pairs of each kind.{series.remark}"
+    caption = f"Recall@5 of the held-out pairs of each kind.{series.remark}{omissions(table)}"
     return Drawing("recall-category", "Recall by category", caption, series.finish("Recall@5", ""))
 
 
 def recall_by_importance(table: Table) -> Drawing | None:
     keys = sorted(key for key in table.keys if key.startswith("Recall@5/importance/"))
-    if len(keys) < 2:
+    scored = table.sound_arms("Recall@5")
+    if len(keys) < 2 or not scored:
         return None
-    scored = [arm for arm in table.arms if "Recall@5" in arm.scores]
     series, least = Series([arm.settings for arm in scored], table.axes), range(1, len(keys) + 1)
     for panel, label, arms in series.lines(scored):
         panel.plot(least, [mean_score(arms, key) for key in keys], **series.style(label))
         panel.set_xticks(least)
     caption = f"Recall@5 over the images of which at least so many references have the pair.{series.remark}"
     figure = series.finish("minimum importance", "Recall@5")
-    return Drawing("recall-importance", "Recall by minimum importance", caption, figure)
+    return Drawing("recall-importance", "Recall by minimum importance", caption + omissions(table), figure)
 
 
 def _deviation(arms: list[Arm], key: str) -> float:

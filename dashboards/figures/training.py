@@ -6,7 +6,7 @@ from matplotlib.ticker import MaxNLocator
 
 from dashboards.arms import Arm, text_of
 from dashboards.cells import name_of
-from dashboards.figures.canvas import FILLED, HOLLOW, Drawing, Series, mean_score
+from dashboards.figures.canvas import FILLED, HOLLOW, Drawing, Series, mean_score, omissions
 from dashboards.table import Table
 from trainable.records import Record
 
@@ -91,7 +91,7 @@ def _search(table: Table, name: str) -> Drawing | None:
 
 def _alpha_axis(table: Table) -> Drawing | None:
     key = table.primary or ""
-    scored = [arm for arm in table.arms if _ALPHA in arm.values and key in arm.scores]
+    scored = [arm for arm in table.sound_arms(key) if _ALPHA in arm.values]
     if not scored:
         return None
     series = Series([arm.settings for arm in scored], (axis for axis in table.axes if axis != _ALPHA))
@@ -99,7 +99,7 @@ def _alpha_axis(table: Table) -> Drawing | None:
         alphas = sorted({arm.values[_ALPHA] for arm in arms})
         scores = [mean_score((arm for arm in arms if arm.values[_ALPHA] == alpha), key) for alpha in alphas]
         panel.plot(alphas, scores, **series.style(label))
-    caption = f"{name_of(key)} for each asymmetry of GradNorm.{series.remark}"
+    caption = f"{name_of(key)} for each asymmetry of GradNorm.{series.remark}{omissions(table)}"
     return Drawing("alpha", f"Score against {_ALPHA}", caption, series.finish(_ALPHA, name_of(key)))
 
 

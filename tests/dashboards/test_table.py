@@ -156,8 +156,8 @@ def test_bleu_is_recomputed_from_the_resampled_counts(simulated, results):
 
 
 def test_two_arms_without_a_matching_4_gram_do_not_differ_in_bleu(simulated, results):
-    plan = simulated(PLANNING)
-    for row, matched in zip(plan.rows, ([3, 1, 0, 0], [6, 4, 2, 0]), strict=True):
+    plan = simulated(PLANNING | {"seed": [0, 1]})
+    for row, matched in zip(plan.rows, 2 * [[3, 1, 0, 0]] + 2 * [[6, 4, 2, 0]], strict=True):
         counts = read_statistics(results, row, "val", "bleu") | {"correct": np.tile(matched, (60, 1))}
         results.write_arrays(statistics_path(row.key, "val", "bleu|rev:1"), counts)
         row.record.scores["val"]["bleu|rev:1"] = METRICS["bleu"].summarize(counts)
@@ -203,7 +203,7 @@ def test_a_remembered_estimate_is_reused_until_a_score_changes(simulated, result
     assert only_estimate(Table.of(plan, results)) == first
     plan.rows[1].record.scores["val"]["cider|rev:1"]["CIDEr"] += 1
     changed = only_estimate(Table.of(plan, results))
-    assert (changed.difference, changed.p) == (pytest.approx(first.difference + 1), None)
+    assert (changed.difference, changed.low) == (pytest.approx(first.difference + 1), None)
 
 
 def test_the_finding_names_a_real_gain_and_no_other(simulated, results):
@@ -213,7 +213,6 @@ def test_the_finding_names_a_real_gain_and_no_other(simulated, results):
     assert sentences[0] == "1 of 2 arms differs significantly from the baseline in CIDEr: 1 higher."
     assert sentences[1].startswith("Largest rise: interleave against standard, +")
     assert "one seed" not in " ".join(sentences)
-    assert "Each comparison has one seed" in " ".join(finding(Table.of(simulated(PLANNING), results)))
 
 
 def test_the_trials_frame_is_on_pycocoevalcaps_scale(simulated, results):
