@@ -8,6 +8,7 @@ from typing import Any
 
 from dashboards.arms import Arm
 from dashboards.bootstrap import read_statistics, split_path
+from dashboards.health import UNCHECKED
 from dashboards.pictures import pictures_of
 from dashboards.table import Table
 from trainable.preparation.prepared import read_split
@@ -65,6 +66,8 @@ def browse(table: Table) -> dict[str, Any]:
 
 
 def _read(table: Table, number: int, arm: Arm, heldout: str | None) -> tuple[str, _Outputs] | None:
+    if any(flaw.kind == UNCHECKED for flaw in arm.flaws):
+        return None  # the finding names the file
     for (own, _), trial in arm.trials.items():
         path, evaluation = split_path(trial, table.split), trial.evaluations.get(table.split)
         if (

@@ -63,11 +63,16 @@ def _flaws(table: Table) -> list[str]:
 def _untested(table: Table, key: str) -> list[str]:
     """Why comparisons have no test, or fewer seeds than were trained."""
     found, sentences = table.differences(key), []
-    if single := sum(evidence.estimate.seeds == 1 for evidence in found.values()):
-        which = "Each comparison has" if single == len(found) else f"{single} of {len(found)} comparisons had"
+    if single := [arm for arm, evidence in found.items() if evidence.estimate.seeds == 1]:
+        which = "Each comparison has"
+        if len(single) < len(found):
+            which = f"{len(single)} of {len(found)} comparisons {'has' if len(single) == 1 else 'have'}"
+        remedy = "give the grid three or more seeds, as with --set seed=0,1,2"
+        if all(_awaits_seeds(arm) or _awaits_seeds(table.baselines[arm]) for arm in single):
+            remedy = "let the other seeds finish"
         sentences.append(
-            f"{which} one seed, which cannot tell a method from the luck of training. To test the "
-            "differences, give the grid three or more seeds, as with --set seed=0,1,2."
+            f"{which} one seed, which cannot tell a method from the luck of training. "
+            f"To test the differences, {remedy}."
         )
     if orphans := [arm.label for arm in found if not arm.flaws and table.baselines[arm].flaws]:
         sentences.append(f"These arms are not tested, because their baseline has a flaw: {some_of(orphans)}.")
@@ -77,6 +82,10 @@ def _untested(table: Table, key: str) -> list[str]:
             "the choice flatters it. Add a seed in its place, or compare on the test split with --test."
         )
     return sentences
+
+
+def _awaits_seeds(arm: Arm) -> bool:
+    return arm.state != "finished" and len({seed for _, seed in arm.trials}) > 1
 
 
 def _highest(table: Table, key: str) -> list[str]:

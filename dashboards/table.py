@@ -39,7 +39,7 @@ class Table:
 
     @classmethod
     def of(cls, plan: Plan, store: Store, split: str = "val") -> "Table":
-        """Reads no statistics: each column is bootstrapped when it is first asked for."""
+        """Checks the captions, but reads no statistics: a column is bootstrapped when first asked for."""
         axes, arms = group_arms(plan)
         enter_scores(arms, split)
         if split == "val":  # no search sees the test split

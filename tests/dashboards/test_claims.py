@@ -9,6 +9,7 @@ import pytest
 from rich.console import Console
 
 from benchmarks.simulated_sweep import add_study
+from dashboards.caption_browser import browse
 from dashboards.exports import export
 from dashboards.figures import comparisons
 from dashboards.finding import finding
@@ -91,6 +92,13 @@ def test_one_seed_takes_no_place_in_holms_family(simulated, results):
     assert several["CIDEr_p_holm"] == several["CIDEr_p"] < 0.05
     assert single["CIDEr_p"] is single["CIDEr_p_holm"] is None
     assert finding(table)[0].startswith("1 of 1 tested arm differs significantly")
+
+
+def test_seeds_that_are_planned_are_not_asked_for_again(simulated, results):
+    plan = simulated(PLANNING | SEEDS, effect=gain)
+    for row in plan.rows[4:]:
+        row.state, row.record = "pending", None
+    assert finding(Table.of(plan, results))[0].endswith("let the other seeds finish.")
 
 
 def test_a_claim_needs_several_seeds_on_every_split(simulated, results):
@@ -194,11 +202,12 @@ def test_only_a_curve_that_still_rises_at_its_limit_is_cut_off(
 @pytest.mark.parametrize("content", [None, b'{"captions": [["a'])
 def test_captions_that_cannot_be_checked_are_named(simulated, results, content):
     plan = simulated(PLANNING | SEEDS, effect=gain)
-    path = captions_path(plan.rows[4].key, "val")
+    path = captions_path(plan.rows[3].key, "val")
     results.delete(path) if content is None else results.write_bytes(path, content)
     table = Table.of(plan, results)
     assert f"{path} is missing or damaged" in finding(table)[1]
     assert table.rows()[1]["CIDEr_p"] is None
+    assert [len(image["captions"]) for image in browse(table)["images"]] == [1] * 60
 
 
 def test_captions_are_read_once_until_they_change(simulated, results, monkeypatch):

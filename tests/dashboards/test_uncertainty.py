@@ -74,6 +74,11 @@ def test_the_interval_excludes_zero_exactly_when_p_is_small(seed, seeds, effect)
     assert (found.p < 0.05) == (not found.low <= 0 <= found.high)
 
 
+def test_two_seeds_are_enough_to_keep_false_alarms_down():
+    shares = simulate(next(each for each in SCENARIOS if each.name == "seeds dominate"), 500, seeds=(1, 2))
+    assert shares["false alarm", 2] <= 0.07 < 0.5 <= shares["false alarm", 1]
+
+
 @pytest.mark.parametrize("name", ["images dominate", "seeds dominate"])
 def test_five_seeds_cover_the_truth_and_raise_few_false_alarms(name):
     shares = simulate(next(each for each in SCENARIOS if each.name == name), runs=500, seeds=(5,))
