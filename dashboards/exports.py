@@ -49,7 +49,7 @@ def _inert(value: Any) -> Any:
 
 
 def _to_markdown(table: Table) -> str:
-    parts = [f"# {_escaped(table.plan.name)}", _escaped(" ".join(finding(table)))]
+    parts = [f"# {_escaped(table.plan.title)}", _escaped(" ".join(finding(table)))]
     parts += [f"> Warning: {_escaped(warning)}" for warning in table.warnings]
     for sheet in all_sheets(table):
         parts += [f"## {_escaped(sheet.title)}", _grid(sheet)]

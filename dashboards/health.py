@@ -51,8 +51,7 @@ def flaws_of(trial: Trial, store: Store, split: str) -> list[Flaw]:
     path = captions_path(trial.key, trial.evaluations[split])
     signs = _remembered_signs(trial, store, path)
     if signs is None:
-        remedy = f"Delete trials/{trial.key} from the workspace, and run the sweep again."
-        flaws = [Flaw(UNCHECKED, f"{path} is missing or damaged", remedy)]
+        flaws = [Flaw(UNCHECKED, f"{path} is missing or damaged", "Delete it, and run the sweep again.")]
     else:
         flaws = [_CAPTION_FLAWS[name] for name in signs]
     if record.best and min(record.best["score"], record.best["Bleu_4"]) < LEAST_SCORE:

@@ -38,7 +38,7 @@ def to_html(table: Table, plates: Sequence["Plate"]) -> str:
     script = (_PAGE / "report.js").read_text(encoding="utf-8")
     plan, shared = table.plan, _shared_settings(table)
     return templates.get_template("report.html").render(
-        name=plan.name,
+        name=plan.title,
         overview=_overview(table),
         finding=finding(table),
         warnings=table.warnings,

@@ -25,7 +25,7 @@ _ACCENTED = "àáâãäåçèéêëìíîïñòóôõöùúûüýÿćčďěğń�
 
 
 def to_latex(table: Table) -> str:
-    parts = [_PREAMBLE, rf"\section*{{{escaped(table.plan.name)}}}", escaped(" ".join(finding(table)))]
+    parts = [_PREAMBLE, rf"\section*{{{escaped(table.plan.title)}}}", escaped(" ".join(finding(table)))]
     parts += [escaped(f"Warning: {warning}") for warning in table.warnings]
     for sheet in all_sheets(table):
         caption = " ".join([f"{sheet.title}.", *sheet.notes])

@@ -122,7 +122,7 @@ class Table:
 
     @cached_property
     def warnings(self) -> list[str]:
-        found = confounds(self.baselines, self.baseline, self.plan.searched)
+        found = [*self.plan.warnings, *confounds(self.baselines, self.baseline, self.plan.searched)]
         if len(self.arms) > 1 and not self._is_declared:
             found.append(f"The sweep declares no baseline, so its first arm serves: {self.baseline_label}.")
         unmatched = [

@@ -59,6 +59,8 @@ def run_trial(job: Job) -> Generator[Update, None, None]:
 
 
 def _cause(error: Exception) -> str:
+    if isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error):
+        return "The machine ran out of memory. Lower train.batch_size, decode.beam or the model's size."
     if type(error).__name__ == "OutOfMemoryError" or re.search(
         "CUDA error: out of memory|_ALLOC_FAILED", str(error)
     ):
