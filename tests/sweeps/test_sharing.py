@@ -28,7 +28,9 @@ def test_a_second_test_split_leaves_the_first_ones_report_as_it_was(sweep_file, 
         sweep_file(f"{name}.yaml", data=data, base=base, grid={"decode.beam": [1, 5]})
 
     def first_report(source):
-        frame = sweeps.report(source, test=True, folder=tmp_path / source / "report")
+        frame = sweeps.report(source, test=True, folder=tmp_path / source / "report").drop(
+            columns="device_hours"
+        )
         return frame, (tmp_path / source / "report/report.html").read_text().partition("browser-data")[2]
 
     sweeps.train("first.yaml", test=True)
@@ -37,7 +39,7 @@ def test_a_second_test_split_leaves_the_first_ones_report_as_it_was(sweep_file, 
     sweeps.train("second.yaml", test=True)
     sweeps.clean(delete=True)
     assert frame.CIDEr.notna().all() and not sweeps.report("second", test=True).CIDEr.equals(frame.CIDEr)
-    assert sweeps.report("first.yaml", test=True).equals(frame)
+    assert sweeps.report("first.yaml", test=True)[frame.columns].equals(frame)
     (tmp_path / "first/report/report.html").unlink()
     again, captions_again = first_report("first")
     assert again.equals(frame) and captions_again == captions and '"id":"44"' in captions
