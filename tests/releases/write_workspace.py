@@ -41,7 +41,7 @@ SWEEPS = {
     "dropout": {"data": DEMO, "grid": {"net.dropout": 0.2, "self_critical": "greedy"}},
     "cropped": {"data": FILES | {"features": "grids.h5"}, "grid": {"model": ["butd", "m2"]}},
     "leaking": {
-        "data": FILES | {"annotations": "missed.conllu", "pairs": {"pets": "black pet"}}
+        "data": FILES | {"annotations": "missed.conllu", "pairs": {"pets": "brown pet"}}
         | {"synonyms": {"pet": ["cat", "dog"]}},
         "grid": {"heldout": "pets"},
     },
@@ -60,7 +60,7 @@ def write_project():
     with h5py.File("grids.h5", "w") as file:
         for image in range(120):
             file[str(image)] = np.full((8, 8, 2), image % 5, np.float16)
-    # A parser that gets this lemma wrong misses "black cat".
+    # A parser that gets this lemma wrong misses "brown cat".
     Path("missed.conllu").write_text(
         re.sub(r"\tcat\tcat\t", "\tcat\tkitty\t", Path("annotations.conllu").read_text())
     )

@@ -56,7 +56,11 @@ class Preparer:
                     self._write_split(cell.heldout, split, path)
             if self._lacks(inputs.layout):
                 self._vocabulary(cell, inputs)
-        wanting = [pair for pair in distinct if any(map(self._lacks, pair[1].sequences.values()))]
+        wanting = [
+            (cell, inputs)
+            for cell, inputs in distinct
+            if any(map(self._lacks, [inputs.layout, *inputs.sequences.values()]))
+        ]
         for cell, inputs in self._progress.track(wanting, "Encoding captions", len(wanting)):
             for split, path in inputs.sequences.items():
                 if self._lacks(path) or self._lacks(inputs.layout):
