@@ -171,8 +171,9 @@ class Settings(BaseModel):
     train_precision: Annotated[Literal["auto", "bf16", "fp32"], Word] = _setting(
         "train.precision", "auto", "Of the arithmetic; weights stay fp32. auto: bf16 if the hardware has it.")
 
-    self_critical: Annotated[Literal["none", "greedy", "beam"], Word, SELF_CRITICAL] = _setting(
-        "self_critical", "none", "Go on to optimise CIDEr-D, against the greedy caption or the beam's mean.")
+    self_critical: Annotated[Literal["none", "greedy", "mean", "beam"], Word, SELF_CRITICAL] = _setting(
+        "self_critical", "none",
+        "Go on to optimise CIDEr-D, against the greedy caption, the other samples' mean or the beam's mean.")
     self_critical_lr: Annotated[Positive, SELF_CRITICAL] = _setting(
         "self_critical.lr", 2e-5, "Adam's learning rate.")
     self_critical_schedule: Annotated[Literal["constant", "step"], Word, SELF_CRITICAL] = _setting(

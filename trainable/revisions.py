@@ -9,4 +9,6 @@ TEXT_REVISION = 1
 
 
 def revision(stage: Stage, settings: Settings) -> int:
+    if stage == "self_critical" and settings.net_dropout > 0:
+        return 2  # captions are drawn and scored by one network
     return 1

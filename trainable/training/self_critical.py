@@ -1,6 +1,8 @@
 """The second stage: self-critical training on CIDEr-D (Rennie et al., 2017; Cornia et al., 2020).
 
-Captions are drawn without gradients, then scored in one teacher-forced pass over the same encoding.
+Captions are drawn without gradients, then scored in one teacher-forced pass over the same encoding. The
+gradient is right only if both passes run the same network. They share the encoder's dropout mask, but each
+would draw its own in the decoder, so the decoder runs without dropout.
 """
 
 from collections.abc import Sequence
@@ -16,7 +18,7 @@ from trainable.decoding.beam_search import BeamSearch
 from trainable.decoding.sampling import sample
 from trainable.keys import seed_of
 from trainable.metrics.cider import CiderD
-from trainable.models.inputs import Sequences
+from trainable.models.inputs import Regions, Sequences
 from trainable.models.protocol import Captioner
 from trainable.text.planning import Layout
 from trainable.text.tokenizer import tokenize
@@ -71,19 +73,16 @@ class SelfCritical(Objective):
     def backward(self, batch: NDArray[Any]) -> Tensor:
         model, count = self._model, self._settings.self_critical_samples
         regions = self._loader(batch)
-        encoded = model.encode(regions)
+        encoded = model.train().encode(regions)
+        model.eval()
         if self._settings.self_critical == "beam":
             tokens = self._search(encoded, count, count).tokens
-            rewards, found = self._reward(tokens, batch), (tokens[..., 0] != PAD).cpu().numpy()
-            baseline = (rewards * found).sum(1, keepdims=True) / found.sum(1, keepdims=True)
             divisor = tokens.numel()
         else:
             tokens = sample(model, self._layout, encoded, count)
-            with torch.no_grad():
-                greedy = self._search(model.eval().encode(regions), 1, 1).tokens
-            model.train()
-            rewards, baseline = self._reward(tokens, batch), self._reward(greedy, batch)
             divisor = int((tokens != PAD).sum())
+        rewards = self._reward(tokens, batch)
+        baseline = self._baseline(regions, batch, tokens, rewards)
         # Without the ban, a poor caption could be made unlikely by favouring tokens that are never drawn.
         drawn = Sequences.opened(self._layout.opening, tokens)
         log_probs = model.log_probs(encoded, drawn, self._layout.banned).sum(2)
@@ -92,3 +91,17 @@ class SelfCritical(Objective):
         self._optimizer.receive([parameter.grad for parameter in model.parameters()])
         model.zero_grad()
         return torch.stack([loss.detach(), loss.new_tensor(rewards.mean())])
+
+    @torch.no_grad()
+    def _baseline(
+        self, regions: Regions, batch: NDArray[Any], tokens: Tensor, rewards: NDArray[np.float64]
+    ) -> NDArray[np.float64]:
+        """The reward that each caption must beat, [images, 1 or captions]."""
+        if self._settings.self_critical == "greedy":
+            return self._reward(self._search(self._model.encode(regions), 1, 1).tokens, batch)
+        found = (tokens[..., 0] != PAD).cpu().numpy()  # a beam can end with too few captions
+        total, count = (rewards * found).sum(1, keepdims=True), found.sum(1, keepdims=True)
+        baseline: NDArray[np.float64] = (
+            total / count if self._settings.self_critical == "beam" else (total - rewards) / (count - 1)
+        )
+        return baseline

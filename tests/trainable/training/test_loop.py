@@ -133,6 +133,13 @@ def test_training_stops_after_its_patience_and_keeps_the_first_best_epoch(tmp_pa
     assert not torch.equal(training.best_weights, weights[0])
 
 
+def test_patience_does_not_run_out_while_the_score_is_zero(tmp_path):
+    cell = stored_cell(tmp_path, "butd", **{"train.max_epochs": 20, "train.patience": 2})
+    scores = iter([0.0, 3e-9, 0.0, 2e-9, 0.0, 0.2, 0.1, 0.1, 0.9])  # BLEU's guards leave such residues
+    training = finished(started(cell, validate=lambda: {"Bleu_4": next(scores), "CIDEr": 0.0}))
+    assert [epoch["last"] for epoch in training.position.history] == [0, 0, 0, 0, 0, 0, 0, 1]
+
+
 @pytest.mark.parametrize(
     "damage",
     [
@@ -164,7 +171,7 @@ def self_critical_run(folder, name, baseline, first_epochs):
     return first, finished(started(cell, "child", "self_critical", "parent"))
 
 
-@pytest.mark.parametrize("baseline", ["greedy", "beam"])
+@pytest.mark.parametrize("baseline", ["greedy", "mean", "beam"])
 def test_self_critical_training_starts_from_its_parent_and_raises_the_reward(tmp_path, baseline):
     first, second = self_critical_run(tmp_path, "ort", baseline, first_epochs=8)
     start, *epochs = second.position.history

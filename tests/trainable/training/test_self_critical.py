@@ -1,0 +1,74 @@
+"""One self-critical step: which network it differentiates, and how it weighs each caption."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.trainable.training.test_loop import CAPTIONS, every_model, stored_cell
+from trainable.decoding.beam_search import BeamSearch
+from trainable.models.inputs import Sequences
+from trainable.text.vocabulary import PAD
+from trainable.training.optimizer import FlatAdam
+from trainable.training.self_critical import Reward, SelfCritical
+
+IMAGES = np.array([0, 5, 7])
+SAMPLES = 4
+
+
+class Step:
+    """Takes a step, and keeps what the model's `step` and `log_probs` were given and gave."""
+
+    def __init__(self, folder, name, baseline, **changes):
+        changes |= {"self_critical": baseline, "self_critical.samples": SAMPLES, "train.precision": "fp32"}
+        cell = stored_cell(folder, name, **changes)
+        self.model, self.layout, self.loader = cell.model(None), cell.layout, cell.split_loader("train")
+        optimizer = FlatAdam(self.model, cell.device, cell.dtype, 0.999, 1e-8, None)
+        objective = SelfCritical(cell.settings, self.model, optimizer, self.loader, self.layout, CAPTIONS)
+        self.steps, scored = self._watch("step"), self._watch("log_probs")
+        self.model.train()
+        self.loss = objective.backward(IMAGES)[0].item()
+        (((_, self.drawn, _), self.log_probs),) = scored
+
+    def _watch(self, name):
+        calls, method = [], getattr(self.model, name)
+
+        def watched(*arguments):
+            calls.append((arguments, method(*arguments)))
+            return calls[-1][1]
+
+        setattr(self.model, name, watched)
+        return calls
+
+
+@every_model
+@pytest.mark.parametrize("baseline", ["greedy", "mean", "beam"])
+def test_captions_are_scored_by_the_network_that_drew_them(tmp_path, name, baseline):
+    step = Step(tmp_path, name, baseline, **{"net.dropout": 0.3, "net.region_dropout": 0.3})
+    _, (hidden, _) = step.steps[0]  # of the first tokens, which a beam has not yet reordered
+    logits = step.model.output(hidden).view(len(IMAGES), -1, len(step.layout.vocabulary))
+    logits[..., step.layout.banned] = -torch.inf
+    when_drawn = logits.log_softmax(2).expand(-1, SAMPLES, -1).gather(2, step.drawn.tokens[..., 1:2])
+    torch.testing.assert_close(step.log_probs[..., :1], when_drawn)
+    # A later token has no such record, but scoring it again must give the same number.
+    encoded = step.steps[0][0][0]
+    again = step.model.log_probs(encoded, Sequences(step.drawn.tokens), step.layout.banned)
+    torch.testing.assert_close(again, step.log_probs)
+
+
+@pytest.mark.parametrize("baseline", ["greedy", "mean", "beam"])
+def test_a_caption_is_weighed_by_its_reward_less_the_baseline(tmp_path, baseline):
+    step = Step(tmp_path, "ort", baseline, **{"net.region_dropout": 0.3})
+    reward, tokens = Reward(step.layout, CAPTIONS), step.drawn.tokens[..., 1:]
+    greedy = BeamSearch(step.model.eval(), step.layout)(step.model.encode(step.loader(IMAGES)), 1, 1)
+    rewards, of_greedy = reward(tokens, IMAGES), reward(greedy.tokens, IMAGES)
+    total = 0.0
+    for image, sample in np.ndindex(rewards.shape):
+        rivals = {
+            "greedy": of_greedy[image],
+            "mean": np.delete(rewards[image], sample),
+            "beam": rewards[image],
+        }[baseline]
+        total -= (rewards[image, sample] - rivals.mean()) * step.log_probs[image, sample].sum().item()
+    slots = rewards.size * step.layout.max_steps if baseline == "beam" else int((tokens != PAD).sum())
+    assert abs(total) > 1e-3
+    assert step.loss == pytest.approx(total / slots, rel=1e-4)
