@@ -75,6 +75,8 @@ def ranking_loss(images, sentences, margin, negatives):
     for i in range(n):
         total = total + combine((margin + s[i, j] - s[i, i]).clamp(min=0) for j in range(n) if j != i)
         total = total + combine((margin + s[j, i] - s[i, i]).clamp(min=0) for j in range(n) if j != i)
+    if negatives == "hardest" and total / n >= 2 * margin:
+        return ranking_loss(images, sentences, margin, "all")
     return total / n
 
 

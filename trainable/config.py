@@ -140,7 +140,8 @@ class Settings(BaseModel):
     ranking_margin: Annotated[Positive, BUTR] = _setting(
         "ranking.margin", 0.2, "Margin of the ranking loss.")
     ranking_negatives: Annotated[Literal["hardest", "all"], Word, BUTR] = _setting(
-        "ranking.negatives", "hardest", "Rank against the batch's hardest negative, or the mean of all.")
+        "ranking.negatives", "hardest",
+        "Rank against the mean of all negatives, or the hardest wherever its loss is under two margins.")
     gradnorm_alpha: Annotated[NonNegative, BUTR] = _setting(
         "gradnorm.alpha", 2.5, "GradNorm's asymmetry.")
     gradnorm_lr: Annotated[Positive, BUTR] = _setting(

@@ -46,7 +46,7 @@ _SMALL = {
     "net.heads": 4,
     "net.feedforward": 512,
     "net.memory": 16,
-    "ranking.negatives": "all",  # on a small corpus, the hardest one alone collapses all vectors into one
+    "ranking.negatives": "all",
     "train.batch_size": 100,
     "train.warmup_steps": 300,
     "train.max_epochs": 30,

@@ -9,6 +9,8 @@ TEXT_REVISION = 1
 
 
 def revision(stage: Stage, settings: Settings) -> int:
+    if stage == "train" and settings.used.get("ranking.negatives") == "hardest":
+        return 2  # the hardest negative counts only where it cannot collapse the vectors
     if stage == "self_critical" and settings.net_dropout > 0:
         return 2  # captions are drawn and scored by one network
     return 1

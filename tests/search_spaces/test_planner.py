@@ -14,13 +14,13 @@ from trainable.keys import key_of
 # A change here orphans users' stored results. It must be deliberate, with a bumped revision.
 PINNED = {
     "demo": "e7820f2e3220bf00",
-    "full-grid": "6ffd007e4a466732",
+    "full-grid": "529be6fbc98e4d56",
     "subicap-segmenters": "d4ead7ec27414174",
     "subicap-table1": "6fb5f6fdebfe02f4",
-    "subicap-table3": "4bc89697708bf705",
+    "subicap-table3": "c416cfbcda199dd0",
     "syncap-table1": "e750b398830bd929",
-    "syncap-table2": "4e49544d1a089a02",
-    "syncap-table3": "a9d91c9324f1a936",
+    "syncap-table2": "5b21b07ca23d817a",
+    "syncap-table3": "ce35b766f803be6a",
 }
 
 

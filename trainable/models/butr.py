@@ -125,9 +125,12 @@ def ranking_loss(similarity: Tensor, counted: Tensor, margin: float, negatives: 
     matched = similarity.diagonal()
     by_sentence = (margin + similarity - matched[:, None]).relu() * others
     by_image = (margin + similarity - matched).relu() * others
+    against_all = (by_sentence + by_image).sum() / others.sum().clamp(min=1)
     if negatives == "all":
-        return (by_sentence + by_image).sum() / others.sum().clamp(min=1)
-    return (by_sentence.amax(1) + by_image.amax(0)).sum() / counted.sum().clamp(min=1)
+        return against_all
+    against_hardest = (by_sentence.amax(1) + by_image.amax(0)).sum() / counted.sum().clamp(min=1)
+    # Equal vectors lose exactly two margins, so a model that loses more would gain by collapsing into them.
+    return torch.where(against_hardest < 2 * margin, against_hardest, against_all)
 
 
 def _advance(lstm: Lstm) -> Advance:
