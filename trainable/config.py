@@ -140,7 +140,8 @@ class Settings(BaseModel):
     ranking_margin: Annotated[Positive, BUTR] = _setting(
         "ranking.margin", 0.2, "Margin of the ranking loss.")
     ranking_negatives: Annotated[Literal["hardest", "all"], Word, BUTR] = _setting(
-        "ranking.negatives", "hardest", "Rank against the batch's hardest negative, or the mean of all.")
+        "ranking.negatives", "hardest",
+        "Rank against the mean of all negatives, or the hardest wherever its loss is under two margins.")
     gradnorm_alpha: Annotated[NonNegative, BUTR] = _setting(
         "gradnorm.alpha", 2.5, "GradNorm's asymmetry.")
     gradnorm_lr: Annotated[Positive, BUTR] = _setting(
@@ -171,8 +172,9 @@ class Settings(BaseModel):
     train_precision: Annotated[Literal["auto", "bf16", "fp32"], Word] = _setting(
         "train.precision", "auto", "Of the arithmetic; weights stay fp32. auto: bf16 if the hardware has it.")
 
-    self_critical: Annotated[Literal["none", "greedy", "beam"], Word, SELF_CRITICAL] = _setting(
-        "self_critical", "none", "Go on to optimise CIDEr-D, against the greedy caption or the beam's mean.")
+    self_critical: Annotated[Literal["none", "greedy", "mean", "beam"], Word, SELF_CRITICAL] = _setting(
+        "self_critical", "none",
+        "Go on to optimise CIDEr-D, against the greedy caption, the other samples' mean or the beam's mean.")
     self_critical_lr: Annotated[Positive, SELF_CRITICAL] = _setting(
         "self_critical.lr", 2e-5, "Adam's learning rate.")
     self_critical_schedule: Annotated[Literal["constant", "step"], Word, SELF_CRITICAL] = _setting(
