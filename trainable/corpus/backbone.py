@@ -5,38 +5,78 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
+from trainable.corpus.backbone_files import locate, model_files
 from trainable.corpus.boxes import grid_boxes
 from trainable.corpus.captions import CaptionedImage
 from trainable.corpus.image_ids import image_id
-from trainable.corpus.photographs import find_photographs, read_pixels
+from trainable.corpus.photographs import find_photographs
 from trainable.corpus.regions import MAX_REGIONS, ImageRegions
+from trainable.digests import digest_files
 from trainable.errors import InputError
+from trainable.keys import key_of
 from trainable.progress import Progress
 
 if TYPE_CHECKING:
     from trainable.corpus.grid_encoder import GridEncoder
 
 DEFAULT_BACKBONE = "microsoft/resnet-50"
+EXTRACTION_REVISION = 2  # raise it whenever the same files would give other features
 MAX_GRID_SIDE = math.isqrt(MAX_REGIONS)
 
 
 class Backbone:
-    """`name` is a transformers model on the hub or in a folder. Nothing is loaded until it is needed."""
+    """`name` is a transformers model on the hub or in a folder. Nothing is loaded until it is needed.
 
-    def __init__(self, images: Path, name: str = DEFAULT_BACKBONE, grid_side: int | None = None) -> None:
+    Without a `commit`, a hub model is the one in the hub's cache, or else the hub's newest.
+    """
+
+    def __init__(
+        self,
+        images: Path,
+        name: str = DEFAULT_BACKBONE,
+        grid_side: int | None = None,
+        commit: str | None = None,
+    ) -> None:
         if grid_side is not None and not 1 <= grid_side <= MAX_GRID_SIDE:
             raise InputError(f"data.grid_side is {grid_side}. Give a number from 1 to {MAX_GRID_SIDE}.")
-        self._folder, self._name, self._grid_side = images, name, grid_side
+        self._folder, self._name, self._grid_side, self._commit = images, name, grid_side, commit
+        self._revision = EXTRACTION_REVISION
+
+    @classmethod
+    def restore(cls, description: dict[str, Any]) -> Self:
+        """The backbone that gave `description`, to `extract` from new photographs."""
+        name = description["name"]
+        backbone = cls(Path(), name, description["grid_side"], description.get("commit"))
+        if "identity" not in description:
+            backbone._revision = 1  # its trial has learnt from that revision's pixels
+        elif backbone.identity() != description["identity"]:
+            raise InputError(
+                f"The files of the backbone {name} have changed since this trial was trained. "
+                "Put the earlier files back, or run the sweep again."
+            )
+        return backbone
+
+    def identity(self) -> str:
+        """A key of what turns a photograph into features. The model's name and place do not count."""
+        files = model_files(self._name, self._location[0])
+        return key_of(self._revision, self._grid_side, [file.name for file in files], digest_files(files))
+
+    def description(self) -> dict[str, Any]:
+        """JSON for `restore`."""
+        return {
+            "name": self._name,
+            "grid_side": self._grid_side,
+            "commit": self._location[1],
+            "identity": self.identity(),
+        }
 
     def files(self, images: Sequence[CaptionedImage]) -> list[Path]:
-        """The photographs, then the model's own files if it is a folder."""
-        model = Path(self._name)
-        model_files = sorted([*model.glob("*.json"), *model.glob("*.safetensors")]) if model.is_dir() else []
-        return find_photographs(self._folder, images) + model_files
+        return find_photographs(self._folder, images)
 
     def has_boxes(self) -> bool:
         return True
@@ -54,22 +94,27 @@ class Backbone:
         return self._extract([image_id(path.name) for path in paths], paths)
 
     @cached_property
+    def _location(self) -> tuple[Path, str | None]:
+        """Found once, so that the key and the features come from one commit."""
+        return locate(self._name, self._commit)
+
+    @cached_property
     def _encoder(self) -> "GridEncoder":
         from trainable.corpus.grid_encoder import GridEncoder
 
-        return GridEncoder(self._name, self._grid_side)
+        return GridEncoder(self._name, self._location[0], self._grid_side, self._revision)
 
     def _extract(self, ids: Sequence[str], paths: Sequence[Path]) -> Iterator[ImageRegions]:
         encoder = self._encoder
         size = encoder.batch_size
         with ThreadPoolExecutor() as threads:
 
-            def decode(start: int) -> Iterator[np.ndarray]:
-                return threads.map(lambda path: read_pixels(path, encoder.side), paths[start : start + size])
+            def decode(start: int) -> Iterator[NDArray[np.float32]]:
+                return threads.map(encoder.preprocessing.read, paths[start : start + size])
 
             upcoming = decode(0)
             for start in range(0, len(paths), size):
-                pixels, upcoming = np.stack(list(upcoming)), decode(start + size)
+                pixels, upcoming = list(upcoming), decode(start + size)
                 for index, features in enumerate(encoder.encode(pixels), start):
                     boxes = grid_boxes(math.isqrt(len(features)))
                     yield ImageRegions(ids[index], features, boxes, str(paths[index]))

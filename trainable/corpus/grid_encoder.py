@@ -1,54 +1,57 @@
 """A pretrained convolutional network or vision transformer, as a map from pixels to a grid of features."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from huggingface_hub import snapshot_download
 from numpy.typing import NDArray
 from torch import nn
 from torch.nn import functional
 from transformers import AutoModel
-from transformers.image_processing_base import ImageProcessingMixin
 
-from trainable.device import choose_device, choose_dtype
+from trainable.corpus.backbone_files import unloadable
+from trainable.corpus.preprocessing import Preprocessing
+from trainable.device import choose_device
 from trainable.errors import InputError
+from trainable.full_precision import full_precision
 from trainable.quiet_transformers import quiet_transformers
 
 _CPU_BATCH, _GPU_BATCH = 8, 64
-_DEFAULT_SIDE = 224
-_MODEL_FILES = ["*config.json", "model*.safetensors", "model.safetensors.index.json"]
 
 
 class GridEncoder:
-    def __init__(self, name: str, grid_side: int | None) -> None:
+    def __init__(self, name: str, folder: Path, grid_side: int | None, revision: int) -> None:
         self._name, self._grid_side = name, grid_side
         self._device = choose_device()
-        self._dtype = choose_dtype(self._device, "auto")
-        model, preprocessing = _load(name)
+        self.batch_size = _GPU_BATCH if self._device.type == "cuda" else _CPU_BATCH
+        model = _load(name, folder)
         _fold_batch_norms(model.eval())
         self._model = model.to(self._device, memory_format=torch.channels_last)
-        self.side = _input_side(preprocessing)
-        self.batch_size = _GPU_BATCH if self._device.type == "cuda" else _CPU_BATCH
-        is_normalised = preprocessing.get("do_normalize", True)
-        mean, deviation = (
-            torch.tensor(preprocessing.get(key, 0.5) if is_normalised else neutral, device=self._device)
-            for key, neutral in (("image_mean", 0.0), ("image_std", 1.0))
-        )
-        self._mean, self._deviation = 255 * mean, 255 * deviation
+        try:
+            with quiet_transformers():
+                self.preprocessing = Preprocessing(folder, model.config, revision)
+        except Exception as error:  # each processor raises its own kinds
+            raise unloadable(name, error) from error
 
     @torch.inference_mode()
-    def encode(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
-        """[images, side, side, 3] to [images, cells, width], the cells row by row."""
+    def encode(self, images: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:
+        """Images of [3, side, side] to [images, cells, width], the cells row by row."""
         # Kernels, and so their rounding, are chosen by shape: a short batch is padded to give the same bits.
-        batch = torch.zeros(self.batch_size, *pixels.shape[1:], device=self._device)
-        batch[: len(pixels)] = torch.from_numpy(pixels).to(self._device)
-        batch = ((batch - self._mean) / self._deviation).permute(0, 3, 1, 2)  # channels last in memory
-        with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
-            states = self._model(pixel_values=batch).last_hidden_state
-        grid = self._as_grid(states[: len(pixels)].float())  # [images, width, rows, columns]
+        padding = [np.zeros_like(images[0])] * (self.batch_size - len(images))
+        batch = torch.from_numpy(np.stack([*images, *padding])).to(self._device)
+        try:
+            with full_precision(self._device):
+                output = self._model(pixel_values=batch.contiguous(memory_format=torch.channels_last))
+            grid = self._as_grid(output.last_hidden_state[: len(images)])  # [images, width, rows, columns]
+        except (
+            ValueError,
+            TypeError,
+            AttributeError,
+        ) as error:  # its files disagree, or it needs other inputs
+            raise unloadable(self._name, error) from error
         if self._grid_side:
             if self._grid_side > grid.shape[-1]:
                 raise InputError(
@@ -62,16 +65,14 @@ class GridEncoder:
         if states.ndim == 4:
             return states
         # Class and register tokens come before the patches. Hierarchical transformers merge patches.
-        side = min(math.isqrt(states.shape[1]), self.side // getattr(self._model.config, "patch_size", 1))
+        patches = self.preprocessing.side // getattr(self._model.config, "patch_size", 1)
+        side = min(math.isqrt(states.shape[1]), patches)
         return states[:, -side * side :].transpose(1, 2).reshape(len(states), -1, side, side)
 
 
-def _load(name: str) -> tuple[Any, dict[str, Any]]:
+def _load(name: str, folder: Path) -> Any:
     try:
         with quiet_transformers():
-            # Given a hub model without safetensors, transformers would ask a public service to convert it.
-            folder = name if Path(name).is_dir() else snapshot_download(name, allow_patterns=_MODEL_FILES)
-            preprocessing, _ = ImageProcessingMixin.get_image_processor_dict(folder)
             model, report = AutoModel.from_pretrained(
                 folder,
                 use_safetensors=True,
@@ -79,26 +80,23 @@ def _load(name: str) -> tuple[Any, dict[str, Any]]:
                 dtype=torch.float32,
                 output_loading_info=True,
             )
-    except Exception as error:  # the hub, safetensors and each architecture raise their own kinds
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"The backbone {name} cannot be loaded. Give the hub name or the folder of a transformers vision "
-            f"model with model.safetensors and preprocessor_config.json. Cause: {cause}"
-        ) from error
+    except Exception as error:  # safetensors and each architecture raise their own kinds
+        raise unloadable(name, error) from error
     # A missing pooler does no harm, as only the states before it are used.
     if untrained := sorted(key for key in report["missing_keys"] if "pooler" not in key):
         raise InputError(
             f"The backbone {name} has no weights for {untrained[0]}. Give a complete checkpoint."
         )
     model = getattr(model, "vision_model", model)  # CLIP and SigLIP
-    # A masked autoencoder drops and shuffles its patches.
-    if model.main_input_name != "pixel_values" or getattr(model.config, "mask_ratio", 0):
+    # A masked autoencoder drops and shuffles its patches, and a detector's last states are its queries.
+    has_no_cells = any(getattr(model.config, key, 0) for key in ("mask_ratio", "is_encoder_decoder"))
+    if model.main_input_name != "pixel_values" or has_no_cells:
         raise InputError(f"The backbone {name} gives no grid of image features. Use a ResNet, ViT or DINOv2.")
-    return model, preprocessing
+    return model
 
 
 def _fold_batch_norms(model: nn.Module) -> None:
-    """Saves a pass over each feature map, and one of bf16's roundings."""
+    """Saves a pass over each feature map."""
     for layer in list(model.modules()):
         convolution, normalisation = (
             getattr(layer, "convolution", None),
@@ -107,14 +105,3 @@ def _fold_batch_norms(model: nn.Module) -> None:
         if isinstance(convolution, nn.Conv2d) and type(normalisation) is nn.BatchNorm2d:
             layer.convolution = nn.utils.fuse_conv_bn_eval(convolution, normalisation)
             layer.normalization = nn.Identity()
-
-
-def _input_side(preprocessing: dict[str, Any]) -> int:
-    """The side of the square that the model was trained on."""
-    crop = preprocessing.get("crop_size") if preprocessing.get("do_center_crop") else None
-    size = crop or preprocessing.get("size") or _DEFAULT_SIDE
-    return (
-        int(size.get("height") or size.get("shortest_edge") or _DEFAULT_SIDE)
-        if isinstance(size, dict)
-        else int(size)
-    )

@@ -17,6 +17,7 @@ from trainable.errors import InputError
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+BICUBIC = 3  # Pillow's number for that filter
 # Pillow would hand some other formats, whatever their extension, to outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 _EXIF_ORIENTATION = 0x0112
@@ -55,8 +56,8 @@ def photograph_size(path: Path) -> tuple[int, int]:
         return photograph.size[::-1] if is_turned else photograph.size
 
 
-def read_pixels(path: Path, side: int) -> NDArray[np.uint8]:
-    """The whole photograph, upright, as RGB [side, side, 3]."""
+def read_pixels(path: Path, side: int, resample: int = BICUBIC) -> NDArray[np.uint8]:
+    """The whole photograph, upright, as RGB [side, side, 3]. `resample` is one of Pillow's filters."""
     from PIL import Image, ImageOps
 
     with _opened(path) as photograph:
@@ -66,7 +67,7 @@ def read_pixels(path: Path, side: int) -> NDArray[np.uint8]:
             picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
         if picture.has_transparency_data:
             picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-        return np.asarray(picture.convert("RGB").resize((side, side), Image.Resampling.BICUBIC))
+        return np.asarray(picture.convert("RGB").resize((side, side), resample))
 
 
 @contextmanager

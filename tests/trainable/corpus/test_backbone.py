@@ -1,5 +1,6 @@
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,17 +18,55 @@ IMAGES = [CaptionedImage(str(n), f"{n}.png", ("a",), None, None) for n in range(
 TRANSFORMER = {
     "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32, "patch_size": 8,
 }  # fmt: skip
+VISION = {"intermediate_size": 16, **TRANSFORMER}
+TEXT = {
+    "hidden_size": 8,
+    "intermediate_size": 8,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "vocab_size": 9,
+}
 MODELS = {
     "resnet": lambda: transformers.ResNetForImageClassification(
         transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])
     ),
-    "vit": lambda: transformers.ViTForImageClassification(
-        transformers.ViTConfig(intermediate_size=16, **TRANSFORMER)
+    "convnext": lambda: transformers.ConvNextModel(
+        transformers.ConvNextConfig(num_stages=2, hidden_sizes=[8, 16], depths=[1, 1])
     ),
+    "vit": lambda: transformers.ViTForImageClassification(transformers.ViTConfig(**VISION)),
     "dinov2": lambda: transformers.Dinov2WithRegistersModel(
         transformers.Dinov2WithRegistersConfig(num_register_tokens=9, **TRANSFORMER)
     ),
+    "mobilevit": lambda: transformers.MobileViTModel(
+        transformers.MobileViTConfig(hidden_sizes=[8, 8, 8], neck_hidden_sizes=[8] * 7, initializer_range=0.3)
+    ),
+    "clip": lambda: transformers.CLIPModel(transformers.CLIPConfig(text_config=TEXT, vision_config=VISION)),
+    "siglip": lambda: transformers.SiglipModel(
+        transformers.SiglipConfig(text_config=TEXT, vision_config=VISION)
+    ),
+    "swin": lambda: transformers.SwinModel(
+        transformers.SwinConfig(image_size=32, embed_dim=8, depths=[1, 1], num_heads=[1, 2], window_size=4)
+    ),
 }
+STATISTICS = {"image_mean": MEAN, "image_std": DEVIATION}
+SQUARE = {"height": 32, "width": 32}
+# As the families' published files put it: much is left to the defaults of the processor's class.
+PROCESSORS = {
+    "resnet": {"feature_extractor_type": "ConvNextFeatureExtractor", "size": 32, "resample": 3, **STATISTICS},
+    "convnext": {"image_processor_type": "ConvNextImageProcessor", "size": {"shortest_edge": 32}},
+    "vit": {"size": 32, **STATISTICS},
+    "dinov2": {
+        "image_processor_type": "BitImageProcessor", "size": {"shortest_edge": 40}, "do_center_crop": True,
+        "crop_size": SQUARE, **STATISTICS,
+    },
+    "mobilevit": {
+        "feature_extractor_type": "MobileViTFeatureExtractor", "size": 144, "do_center_crop": True,
+        "crop_size": 128, "do_flip_channels": True, "resample": 2,
+    },
+    "clip": {"image_processor_type": "CLIPImageProcessor", "size": 36, "crop_size": 32},
+    "siglip": {"image_processor_type": "SiglipImageProcessor", "size": SQUARE, "rescale_factor": 1 / 128},
+    "swin": {"image_processor_type": "ViTImageProcessor", "size": SQUARE, "do_normalize": False},
+}  # fmt: skip
 
 
 @pytest.fixture(scope="module")
@@ -46,21 +85,90 @@ def saved(folder, kind="resnet"):
             layer.running_mean.uniform_(-0.5, 0.5)
             layer.running_var.uniform_(0.5, 2)
     model.save_pretrained(folder)
-    preprocessing = {"size": {"shortest_edge": 32}, "image_mean": MEAN, "image_std": DEVIATION}
-    (folder / "preprocessor_config.json").write_text(json.dumps(preprocessing))
+    (folder / "preprocessor_config.json").write_text(json.dumps(PROCESSORS[kind]))
     return model
+
+
+@torch.no_grad()
+def cells(model, inputs):
+    """The sixteen cells that `model` makes of inputs of [3, side, side]."""
+    encoder = getattr(model, "vision_model", model.base_model if hasattr(model, "classifier") else model)
+    states = encoder(pixel_values=torch.tensor(inputs.copy()).float()[None]).last_hidden_state[0]
+    return (states.flatten(1).T if states.ndim == 3 else states[-16:]).numpy()
+
+
+def whole(photographs, side, resample):
+    return np.asarray(Image.open(photographs / "3.png").resize((side, side), resample))
+
+
+def assert_features(backbone, photographs, expected):
+    (regions,) = backbone.extract([photographs / "3.png"])
+    assert np.linalg.norm(regions.features - expected) < 2e-5 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_features_are_the_models_cells_over_the_whole_photograph(photographs, tmp_path, kind):
     model = saved(tmp_path, kind)
-    pixels = np.asarray(Image.open(photographs / "3.png").resize((32, 32), Image.Resampling.BICUBIC))
-    inputs = torch.tensor((pixels / 255 - MEAN) / DEVIATION).float().permute(2, 0, 1)[None]
-    with torch.no_grad():
-        states = model.base_model(pixel_values=inputs).last_hidden_state[0]
-    expected = (states.flatten(1).T if kind == "resnet" else states[-16:]).numpy()
-    (regions,) = Backbone(photographs, str(tmp_path)).read(IMAGES[3:4], SILENT)
-    assert np.abs(regions.features - expected).max() < 0.03 * np.abs(expected).max()  # bf16's rounding
+    processor = transformers.AutoImageProcessor.from_pretrained(tmp_path, backend="pil")
+    pixels = whole(photographs, 128 if kind == "mobilevit" else 32, processor.resample)
+    inputs = processor(pixels, do_resize=False, do_center_crop=False)["pixel_values"][0]
+    assert_features(Backbone(photographs, str(tmp_path)), photographs, cells(model, inputs))
+
+
+def test_mobilevit_gets_blue_green_red_from_zero_to_one(photographs, tmp_path):
+    model = saved(tmp_path, "mobilevit")
+    inputs = whole(photographs, 128, Image.Resampling.BILINEAR).transpose(2, 0, 1)[::-1] / 255
+    assert_features(Backbone(photographs, str(tmp_path)), photographs, cells(model, inputs))
+
+
+def test_dinov3_needs_no_torchvision(photographs, tmp_path):
+    model = transformers.DINOv3ViTModel(transformers.DINOv3ViTConfig(num_register_tokens=4, **VISION)).eval()
+    model.save_pretrained(tmp_path)
+    stated = {"image_processor_type": "DINOv3ViTImageProcessorFast", "size": SQUARE, "crop_size": None}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(stated | STATISTICS))
+    inputs = (whole(photographs, 32, Image.Resampling.BILINEAR) / 255 - MEAN) / DEVIATION
+    assert_features(
+        Backbone(photographs, str(tmp_path)), photographs, cells(model, inputs.transpose(2, 0, 1))
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "side", "mean", "deviation"),
+    [("mobilevit", 128, 0.5, 0.5), ("vit", 32, MEAN, DEVIATION), ("swin", 32, 0, 1)],
+)
+def test_a_trial_of_the_first_revision_gets_the_pixels_that_it_learnt_from(
+    photographs, tmp_path, kind, side, mean, deviation
+):
+    model = saved(tmp_path, kind)
+    inputs = (whole(photographs, side, Image.Resampling.BICUBIC) / 255 - mean) / deviation
+    restored = Backbone.restore({"name": str(tmp_path), "grid_side": None})
+    assert_features(restored, photographs, cells(model, inputs.transpose(2, 0, 1)))
+    assert restored.identity() != Backbone(photographs, str(tmp_path)).identity()
+
+
+def test_features_are_fp32s_whatever_the_process_has_switched_on(photographs, tmp_path, request):
+    saved(tmp_path, "vit")
+    plain = next(Backbone(photographs, str(tmp_path)).read(IMAGES, SILENT))
+    backends = torch.backends
+    switches = [backends.mkldnn.matmul, backends.mkldnn.conv, backends.cuda.matmul, backends.cudnn.conv]
+    reduced, seen = ["bf16", "bf16", "tf32", "tf32"], set()
+    for switch, precision in zip(switches, reduced, strict=True):
+        request.addfinalizer(partial(setattr, switch, "fp32_precision", switch.fp32_precision))
+        switch.fp32_precision = precision
+
+    def note(*_):
+        seen.update((torch.is_autocast_enabled("cpu"), switch.fp32_precision) for switch in switches)
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(note), torch.autocast("cpu"):
+        switched = next(Backbone(photographs, str(tmp_path)).read(IMAGES, SILENT))
+    assert seen == {(False, "ieee")}
+    assert np.array_equal(switched.features, plain.features)
+    assert [switch.fp32_precision for switch in switches] == reduced
+
+
+def test_a_cells_box_is_its_part_of_the_photograph(photographs, tmp_path):
+    saved(tmp_path)
+    regions = next(Backbone(photographs, str(tmp_path)).read(IMAGES, SILENT))
     assert regions.boxes[[0, 1, 15]].tolist() == [
         [0, 0, 0.25, 0.25],
         [0.25, 0, 0.5, 0.25],
@@ -68,7 +176,7 @@ def test_features_are_the_models_cells_over_the_whole_photograph(photographs, tm
     ]
 
 
-@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("kind", ["resnet", "vit", "dinov2"])
 def test_features_do_not_depend_on_the_batch(photographs, tmp_path, kind):
     saved(tmp_path, kind)
     backbone = Backbone(photographs, str(tmp_path))
@@ -87,10 +195,9 @@ def test_a_smaller_grid_averages_cells(photographs, tmp_path):
         next(Backbone(photographs, str(tmp_path), 5).read(IMAGES, SILENT))
 
 
-def test_a_model_folders_files_count_with_the_photographs(photographs, tmp_path):
+def test_the_files_are_the_photographs(photographs, tmp_path):
     saved(tmp_path)
-    names = [path.name for path in Backbone(photographs, str(tmp_path)).files(IMAGES[:1])]
-    assert names == ["0.png", "config.json", "model.safetensors", "preprocessor_config.json"]
+    assert Backbone(photographs, str(tmp_path)).files(IMAGES[:1]) == [photographs / "0.png"]
 
 
 def test_missing_photographs_are_named_before_the_model_is_loaded(photographs, tmp_path):
@@ -121,4 +228,32 @@ def test_a_checkpoint_that_leaves_layers_random_is_refused(photographs, tmp_path
     config.depths = [1, 2]
     config.save_pretrained(tmp_path)
     with pytest.raises(InputError, match="has no weights for"):
+        next(Backbone(photographs, str(tmp_path)).read(IMAGES, SILENT))
+
+
+@pytest.mark.parametrize(
+    ("stated", "cause"),
+    [
+        ({"size": 64}, "size"),
+        ({"size": {"rows": 3}}, "size"),
+        ({"image_processor_type": "Sam2ImageProcessor"}, "torchvision"),
+    ],
+)
+def test_a_processor_that_does_not_fit_is_refused(photographs, tmp_path, stated, cause):
+    saved(tmp_path, "vit")
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(stated))
+    with pytest.raises(InputError, match=f"cannot be loaded.*Cause: .*{cause}"):
+        next(Backbone(photographs, str(tmp_path)).read(IMAGES, SILENT))
+
+
+def test_a_detectors_queries_are_not_taken_for_cells(photographs, tmp_path):
+    resnet = transformers.ResNetConfig(
+        embedding_size=8, hidden_sizes=[8], depths=[1], out_features=["stage1"]
+    )
+    config = transformers.DetrConfig(
+        backbone_config=resnet, d_model=32, encoder_layers=1, decoder_layers=1, num_queries=16
+    )
+    transformers.DetrModel(config).save_pretrained(tmp_path)
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps({"size": SQUARE}))
+    with pytest.raises(InputError, match="gives no grid"):
         next(Backbone(photographs, str(tmp_path)).read(IMAGES, SILENT))
