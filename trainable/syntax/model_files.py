@@ -17,7 +17,7 @@ GET_PARSER = (
     "or set data.parser to a Stanza model folder."
 )
 GET_TAGGER = "Fit a tagger with `capsweep fit-tagger CORPUS FOLDER` and set data.ccg to that folder."
-GET_DEPCCG = "Run `pip install 'capsweep[ccg]'` and `depccg_en download`."
+GET_DEPCCG = "Run `pip install 'depccg>=3'` and `depccg_en download`."
 
 
 def released_folder() -> Path:
