@@ -8,6 +8,9 @@ import transformers
 from numpy.typing import NDArray
 from PIL import Image
 
+# Under its short name, some versions of transformers ask for torchvision.
+from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
 from trainable.corpus.photographs import BICUBIC, read_pixels
 
 _DEFAULT_SIDE = 224
@@ -42,7 +45,7 @@ def _own_processor(folder: Path) -> Any:
     if stated.get("image_processor_type", "").startswith("DINOv3ViT"):
         # It has no such version. After the resizing, its steps are those of ViT's.
         return transformers.ViTImageProcessorPil.from_dict(_IMAGENET | stated)
-    return transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=False)
+    return AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=False)
 
 
 def _first_processor(folder: Path) -> Any:

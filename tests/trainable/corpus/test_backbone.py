@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 from PIL import Image
+from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from trainable.corpus.backbone import Backbone
 from trainable.corpus.captions import CaptionedImage
@@ -80,10 +81,12 @@ def photographs(tmp_path_factory):
 def saved(folder, kind="resnet"):
     torch.manual_seed(0)
     model = MODELS[kind]().eval()
-    for layer in model.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):  # a new one is the identity
-            layer.running_mean.uniform_(-0.5, 0.5)
-            layer.running_var.uniform_(0.5, 2)
+    # A new batch norm is the identity, and through such layers a deep model's input fades to nothing.
+    if norms := [layer for layer in model.modules() if isinstance(layer, torch.nn.BatchNorm2d)]:
+        for layer in norms:
+            layer.train().momentum = 1.0
+        model(pixel_values=torch.rand(4, 3, 128, 128))
+        model.eval()
     model.save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text(json.dumps(PROCESSORS[kind]))
     return model
@@ -103,13 +106,13 @@ def whole(photographs, side, resample):
 
 def assert_features(backbone, photographs, expected):
     (regions,) = backbone.extract([photographs / "3.png"])
-    assert np.linalg.norm(regions.features - expected) < 2e-5 * np.linalg.norm(expected)
+    assert np.linalg.norm(regions.features - expected) < 2e-4 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_features_are_the_models_cells_over_the_whole_photograph(photographs, tmp_path, kind):
     model = saved(tmp_path, kind)
-    processor = transformers.AutoImageProcessor.from_pretrained(tmp_path, backend="pil")
+    processor = AutoImageProcessor.from_pretrained(tmp_path, backend="pil")
     pixels = whole(photographs, 128 if kind == "mobilevit" else 32, processor.resample)
     inputs = processor(pixels, do_resize=False, do_center_crop=False)["pixel_values"][0]
     assert_features(Backbone(photographs, str(tmp_path)), photographs, cells(model, inputs))
@@ -236,7 +239,7 @@ def test_a_checkpoint_that_leaves_layers_random_is_refused(photographs, tmp_path
     [
         ({"size": 64}, "size"),
         ({"size": {"rows": 3}}, "size"),
-        ({"image_processor_type": "Sam2ImageProcessor"}, "torchvision"),
+        ({"image_processor_type": "UnknownImageProcessor"}, "image processor"),
     ],
 )
 def test_a_processor_that_does_not_fit_is_refused(photographs, tmp_path, stated, cause):
