@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST ?= build/oldest
 
-.PHONY: install demo test lint benchmark
+.PHONY: install demo test lint benchmark oldest
 
 install: .venv/installed
 
@@ -24,3 +25,15 @@ lint: install
 
 benchmark: install
 	$(BIN)/python -m benchmarks
+
+# The demo and the backbones, with every direct dependency at exactly its lower bound.
+oldest: $(OLDEST)/installed
+	rm -rf $(OLDEST)/workspace
+	$(OLDEST)/bin/capsweep run demo --workspace $(OLDEST)/workspace
+	$(OLDEST)/bin/pytest -q tests/trainable/corpus/test_backbone*.py
+
+$(OLDEST)/installed: pyproject.toml
+	test -x $(OLDEST)/bin/python || $(PYTHON) -m venv $(OLDEST)
+	sed -nE 's/^ +"([a-z0-9.-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml > $(OLDEST)/bounds.txt
+	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/bounds.txt --editable '.[ccg]' hypothesis pytest
+	touch $@
