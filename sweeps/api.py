@@ -168,7 +168,7 @@ def ui(
     announce: Callable[[str], None] = print,
 ) -> None:
     """Serve MLflow's UI until interrupted. `announce` is given the link."""
-    from dashboards.mlflow_ui import serve
+    from dashboards.tracking.ui import serve
     from search_spaces.loading import is_sweep, load_sweep
     from trainable.store import Store
 

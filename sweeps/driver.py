@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from dashboards.mlflow_mirror import Mirror
 from dashboards.report import write_report
 from dashboards.table import Table
+from dashboards.tracking.mirror import Mirror
 from search_spaces.plan import Plan, Trial
 from search_spaces.planner import Planner
 from sweeps.forecast import Forecaster

@@ -92,8 +92,9 @@ MLFLOW_OFFLINE = {
 
 
 @contextmanager
-def mlflow_server(folder):
-    port = free_port()
+def mlflow_server(folder, port=None):
+    """Started again with the same folder and port, it holds the same runs."""
+    port = port or free_port()
     command = ["mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     command += [
         "--backend-store-uri",
@@ -110,12 +111,16 @@ def mlflow_server(folder):
         yield f"http://127.0.0.1:{port}"
 
 
-def mlflow_runs(uri, sweep):
-    """The client, and the sweep's runs by kind."""
+def mlflow_client(uri):
     with environment(MLFLOW_OFFLINE):
         from mlflow import MlflowClient
 
-        client = MlflowClient(uri)
+        return MlflowClient(uri)
+
+
+def mlflow_runs(uri, sweep):
+    """The client, and the sweep's runs by kind."""
+    client = mlflow_client(uri)
     runs = client.search_runs([client.get_experiment_by_name(sweep).experiment_id])
     return client, {
         kind: [r for r in runs if r.data.tags["capsweep.kind"] == kind]

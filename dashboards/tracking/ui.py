@@ -14,11 +14,10 @@ from contextlib import closing, contextmanager, suppress
 
 import psutil
 
-from dashboards.mlflow_mirror import Mirror
-from dashboards.mlflow_tracker import Tracker
-from dashboards.mlflow_view import page_of
+from dashboards.tracking.mirror import Mirror
+from dashboards.tracking.tracker import Tracker
+from dashboards.tracking.view import page_of
 from search_spaces.manifests import read_manifests
-from search_spaces.plan import Plan
 from trainable.credentials import without_credentials
 from trainable.errors import InputError
 from trainable.leases import claimed
@@ -52,29 +51,35 @@ def serve(
     if not tracker.is_server:
         _check_port(port)
     with suppress(KeyboardInterrupt), _interrupted_by_signals():
-        # One sweep's own server is not to be sent the others.
-        page = page_of(_catch_up(store, tracking_uri, chosen if tracking_uri else plans, chosen[-1]))
+        if tracker.database:
+            tracker.database.forget()
+        mirror, problem = _catch_up(store, tracking_uri, sweep)
+        if chosen[-1].name not in mirror.experiments:
+            raise InputError(problem)
+        page = page_of(mirror.experiments[chosen[-1].name].id)
         if tracker.is_server:
             announce(f"{tracker.description.rstrip('/')}/{page}")
-        else:
+            return
+        with suppress(KeyboardInterrupt):
             _run_server(tracker, port, lambda: announce(f"http://{HOST}:{port}/{page}"))
+        if tracker.is_default:
+            _catch_up(store, tracking_uri, sweep)  # which backs up what was written in the UI
 
 
-def _catch_up(store: Store, tracking_uri: str | None, plans: list[Plan], shown: Plan) -> str:
-    """Returns the id of the experiment to show."""
+def _catch_up(store: Store, tracking_uri: str | None, sweep: str | None) -> tuple[Mirror, str]:
+    """Returns the closed mirror, and what went wrong."""
     notes, live = _Notes(), claimed(store)
     mirror = Mirror(store, tracking_uri, notes)
+    plans = read_manifests(
+        store, sweep if tracking_uri else None
+    )  # one sweep's server is not sent the others
     driven = {
         plan.name for plan in plans if any(live & {*trial.models, trial.study} for trial in plan.trials)
     }
-    mirror.submit(shown, [])
     for plan in plans:
-        if plan.name not in driven:
-            mirror.submit(plan)
+        mirror.submit(plan, [] if plan.name in driven else None)
     mirror.close()
-    if shown.name not in mirror.experiments:
-        raise InputError(notes.last)
-    return mirror.experiments[shown.name]
+    return mirror, notes.last
 
 
 def _check_port(port: int) -> None:
@@ -88,19 +93,14 @@ def _check_port(port: int) -> None:
 
 
 def _run_server(tracker: Tracker, port: int, on_ready: Callable[[], None]) -> None:
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        HOST,
-        "--port",
-        str(port),
+    command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port)]
+    command += [
         "--workers",
         "1",
+        "--no-serve-artifacts",
+        "--default-artifact-root",
+        tracker.artifacts.as_uri(),
     ]
-    command += ["--no-serve-artifacts", "--default-artifact-root", tracker.artifacts.as_uri()]
     # In the environment, a password stays out of the process list.
     environment = os.environ | _LIGHT | {"MLFLOW_BACKEND_STORE_URI": tracker.uri}
     with tempfile.TemporaryFile("w+", errors="replace") as log:

@@ -4,16 +4,18 @@ import math
 import textwrap
 import threading
 import time
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable
+from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
-from dashboards.mlflow_sweep import MirroredSweep, Snapshot
-from dashboards.mlflow_tracker import THREAD_NAME, Tracker
-from dashboards.mlflow_view import VIEW_TAG
-from dashboards.mlflow_writer import Writer
+from dashboards.tracking.experiment import Experiment
+from dashboards.tracking.sweep import MirroredSweep
+from dashboards.tracking.tracker import THREAD_NAME, Tracker
 from search_spaces.plan import Plan, Trial
 from trainable.credentials import without_credentials
-from trainable.leases import claimed
+from trainable.keys import key_of
 from trainable.progress import SILENT, Progress
 from trainable.store import Store
 
@@ -30,21 +32,22 @@ class Mirror:
         self._store, self._progress = store, progress
         self._tracker = Tracker(store, tracking_uri)
         self._thread = threading.Thread(target=self._work, name=THREAD_NAME, daemon=True)
-        self._lock, self._closing = threading.Lock(), threading.Event()
-        self._inbox: dict[str, Snapshot] = {}
+        self._closing = threading.Event()
+        self._inbox: deque[tuple[str, Callable[[MirroredSweep], None]]] = deque()
         self._sweeps: dict[str, MirroredSweep] = {}  # only the thread touches these
         self._deadline = math.inf
         self._problem: str | None = None
         self._is_complete = False
-        self.experiments: dict[str, str] = {}  # sweep name -> experiment id
+        self.experiments: dict[str, Experiment] = {}  # by sweep name
 
     def submit(self, plan: Plan, trials: Iterable[Trial] | None = None) -> None:
         """Queue the present state of `trials` and their studies, or of the whole plan."""
-        self._post(plan.name, Snapshot.of(plan, trials))
+        part = _copy(plan, plan.trials if trials is None else trials)
+        self._post(plan.name, lambda sweep: sweep.add(part, is_whole=trials is None))
 
     def summarize(self, plan: Plan, report_folder: Path) -> None:
-        """Queue the sweep's summary run. The folder must stay until `close` returns."""
-        self._post(plan.name, Snapshot(report_folder=report_folder))
+        """Queue the summary run of this report. The folder must stay until `close` returns."""
+        self._post(plan.name, lambda sweep: sweep.add_report(plan, report_folder))
 
     def close(self, timeout: float | None = None) -> bool:
         """End the runs that are still running, write what is left, and tell whether all of it arrived."""
@@ -69,11 +72,10 @@ class Mirror:
             )
         return self._is_complete
 
-    def _post(self, name: str, snapshot: Snapshot) -> None:
-        with self._lock:
-            self._inbox.setdefault(name, Snapshot()).absorb(snapshot)
-            if self._thread.ident is None:
-                self._thread.start()
+    def _post(self, name: str, change: Callable[[MirroredSweep], None]) -> None:
+        self._inbox.append((name, change))
+        if self._thread.ident is None:
+            self._thread.start()
 
     def _work(self) -> None:
         pause, has_warned = PAUSE_SECONDS, False
@@ -109,35 +111,48 @@ class Mirror:
         return all(written)
 
     def _collect(self) -> None:
-        for name in list(self._inbox):
+        while self._inbox:
+            name, change = self._inbox[0]
             if name not in self._sweeps:
                 self._sweeps[name] = MirroredSweep(self._store, name)
-            with self._lock:
-                snapshot = self._inbox.pop(name)
-            self._sweeps[name].absorb(snapshot)
+            change(self._sweeps[name])
+            self._inbox.popleft()
 
     def _write(self, name: str, sweep: MirroredSweep, is_last: bool) -> bool:
         if sweep.changed == set():
             return True
         keys, sweep.changed = sweep.changed, None  # after a failure, anything may be missing
+        database, entry = self._tracker.database, key_of(self._store.location, name)
         with self._tracker.locked():
-            self.experiments[name], is_new = self._tracker.experiment(name)
-            keys = None if is_new else keys
-            writer = Writer(self._tracker, self.experiments[name], sweep.wanted(keys), whole=keys is None)
-            if keys is None:
-                writer.end_abandoned(claimed(self._store))
-            for _ in writer.write():
-                if time.monotonic() > self._deadline or self._closing.is_set() != is_last:
-                    return False
-            if keys is None and (sweep.known.scored or is_new):
-                self._tracker.tag_experiment(self.experiments[name], VIEW_TAG, sweep.view())
-            if sweep.known.expects_work and not self._closing.is_set():
-                _ = self._tracker.client  # now, and not when Ctrl-C leaves only seconds
-        if writer.refusals:
-            self._problem = _cause(writer.refusals[0])
-            return False
+            mirrored = database.mirrored() if database else {}
+            if name not in self.experiments or (database and entry not in mirrored):
+                keys = None
+            wanted, known = sweep.wanted(keys), mirrored.get(entry, {})
+            digests = {key: run.digest() for key, run in wanted.items()} | {"view": key_of(sweep.view())}
+            if None in known.values() or not digests.items() <= known.items():
+                if keys is None:
+                    self.experiments[name] = Experiment(self._store, self._tracker, name, sweep.view())
+                    known = {key: digest for key, digest in known.items() if digest}
+                for _ in self.experiments[name].write(wanted, is_whole=keys is None):
+                    if time.monotonic() > self._deadline or self._closing.is_set() != is_last:
+                        return False
+                if database:
+                    unsettled = [key for key, run in wanted.items() if run.status == "RUNNING"]
+                    unsettled += [*self.experiments[name].incomplete, *(["view"] if keys else [])]
+                    database.remember(mirrored | {entry: known | digests | dict.fromkeys(unsettled)})
         sweep.changed = set()
         return True
+
+
+def _copy(plan: Plan, trials: Iterable[Trial]) -> Plan:
+    """These trials and their studies, out of reach of the driver's later changes."""
+    copies = [replace(trial) for trial in trials]
+    for trial in copies:
+        if record := trial.record:  # a deep copy of every epoch would hold the driver up
+            history = {stage: list(epochs) for stage, epochs in record.history.items()}
+            trial.record = replace(record, history=history, scores=deepcopy(record.scores))
+    studies = {trial.study for trial in copies}
+    return replace(plan, trials=copies, studies=deepcopy([s for s in plan.studies if s.key in studies]))
 
 
 def _cause(error: Exception) -> str:

@@ -4,8 +4,8 @@ import json
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from dashboards.mlflow_names import metric_name
-from dashboards.mlflow_runs import AXIS_PREFIX
+from dashboards.tracking.names import metric_name
+from dashboards.tracking.parameters import AXIS_PREFIX
 
 VIEW_TAG = "mlflow.sharedViewState.capsweep"
 _LISTED = {"bleu": "Bleu_4", "cider": "CIDEr", "meteor": "METEOR", "recall": "Recall@5"}

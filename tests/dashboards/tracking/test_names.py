@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dashboards.mlflow_names import metric_name, run_name
+from dashboards.tracking.names import metric_name, run_name
 from search_spaces.labels import differing
 from trainable.credentials import without_credentials
 

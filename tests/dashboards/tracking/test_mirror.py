@@ -1,43 +1,41 @@
-"""The mirror and the UI, against the real MLflow: on SQLite, and through a server on loopback."""
+"""The mirror, against the real MLflow: on SQLite, and through a server on loopback."""
 
 import json
-import os
 import shutil
-import signal
 import socket
 import subprocess
 import sys
-import time
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import psutil
 import pytest
 
-from dashboards import mlflow_mirror, mlflow_tracker
-from dashboards.mlflow_mirror import Mirror
-from dashboards.mlflow_tracker import Tracker
-from dashboards.mlflow_ui import serve
-from dashboards.mlflow_view import saved_view
-from search_spaces.manifests import write_manifest
-from search_spaces.plan import Attempt, Plan, Study, Trial
-from trainable.config import DEFINITIONS
-from trainable.errors import InputError
-from trainable.keys import key_of
+from dashboards.tracking.mirror import Mirror
+from dashboards.tracking.tracker import QUIET
+from dashboards.tracking.ui import serve
+from search_spaces.plan import Attempt, Study, Trial
+from tests.dashboards.tracking.mirrors import (
+    START,
+    Notes,
+    all_runs,
+    client_of,
+    curve_of,
+    epochs,
+    files_of,
+    make_plan,
+    make_report,
+    make_trial,
+    mirror,
+    runs_of,
+)
+from tests.processes import free_port, mlflow_server, wait_for
 from trainable.leases import claim
-from trainable.progress import Progress
-from trainable.records import Record, captions_path
-from trainable.store import Store
+from trainable.records import captions_path
 
-ROOT = Path(__file__).parents[2]
-START = 1_700_000_000.0
-SIGNATURES = {"bleu": "bleu|1", "recall": "recall|1"}
 CATCH_UP = """
 import sys
-from dashboards.mlflow_mirror import Mirror
+from dashboards.tracking.mirror import Mirror
 from search_spaces.manifests import read_manifests
 from trainable.store import Store
 def forbid_the_network(event, arguments):
@@ -53,109 +51,10 @@ print(mirror.close(), "mlflow" in sys.modules)
 """
 
 
-class Notes(Progress):
-    def __init__(self):
-        self.texts = []
-
-    def note(self, text):
-        self.texts.append(text)
-
-
-@pytest.fixture(autouse=True)
-def surroundings(tmp_path, monkeypatch):
-    """Every test also shows that nothing lands in the working folder."""
-    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    monkeypatch.setattr(mlflow_mirror, "PAUSE_SECONDS", 0.02)
-    (tmp_path / "working").mkdir()
-    monkeypatch.chdir(tmp_path / "working")
-    yield
-    assert list((tmp_path / "working").iterdir()) == []
-
-
-@pytest.fixture
-def store(tmp_path):
-    return Store(tmp_path / "workspace")
-
-
-def epochs(scores, start=START, first=1):
-    return [
-        {"epoch": n, "step": 10 * n, "time": start + n, "seconds": start % 7, "loss": 5.0 - n}
-        | {"Bleu_4": score, "CIDEr": 2 * score, "score": score, "last": 0}
-        for n, score in enumerate(scores, first)
-    ]
-
-
-def make_trial(store, state="finished", curve=(0.1, 0.3, 0.2), start=START, **settings):
-    settings = {"model": "butd", "planning": "standard", "seed": 0, "train.lr": 0.001} | settings
-    key = key_of(settings)
-    record = Record(key, settings, state, {"train": epochs(curve, start)}, started=START, parameters=1234)
-    if state == "finished":
-        record.ended = start + 100
-        record.scores = {"val": {"bleu|1": {"Bleu_4": 0.35}, "recall|1": {"Recall@5": 0.5}}}
-        record.inputs = {"splits": {"val": "prepared/val.json"}}
-        ids, references = ["1", "2"], [["A dog.", "Dog!"], ["A cat."]]
-        store.write_json("prepared/val.json", {"ids": ids, "captions": references})
-        outputs = {"image_ids": ids, "captions": [["a dog", "dog"], []], "plans": [["DET", "NOUN"], []]}
-        store.write_json(captions_path(key, "val"), outputs)
-    record.write(store)
-    return Trial(key, settings, (f"model-{key}",), {"val": "val"}, SIGNATURES, state=state, record=record)
-
-
-def make_plan(store, trials, name="sweep", command="capsweep run", **fields):
-    axes = ["model", "planning", "tags", "seed"]
-    plan = Plan(name, axes, [], {}, ["bleu"], None, {}, command, trials, trials, origin=command)
-    plan = replace(plan, **fields)
-    write_manifest(store, plan)
-    return plan
-
-
-def mirror(store, plan, uri=None):
-    notes = Notes()
-    mirror = Mirror(store, uri, notes)
-    mirror.submit(plan)
-    assert mirror.close(), notes.texts
-
-
-def client_of(store, uri=None):
-    return Tracker(store, uri).client
-
-
-def runs_of(client, name="sweep"):
-    """By key, which each must have once."""
-    experiment = client.get_experiment_by_name(name)
-    runs = client.search_runs([experiment.experiment_id]) if experiment else []
-    by_key = {run.data.tags["capsweep.key"]: run for run in runs}
-    assert len(by_key) == len(runs)
-    return by_key
-
-
-def curve_of(client, run, name):
-    points = client.get_metric_history(run.info.run_id, name)
-    return sorted((point.step, point.value, point.timestamp / 1000 - START) for point in points)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 120
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return result
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def get(url):
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=30) as response:
-        return response.read()
-
-
 def test_a_run_holds_its_trials_settings_curves_scores_and_captions(store, tmp_path):
     trial, other = make_trial(store), make_trial(store, planning="interleave", tags="pos")
     trial.record.scores["test-abc"] = {"bleu|1": {"Bleu_4": 0.25}}
+    trial.evaluations["test"] = "test-abc"
     provisional = Trial("provisional", trial.settings, state="failed")
     waiting = Trial("waiting", trial.settings | {"planning": "multitask"}, ("model",))
     mirror(store, make_plan(store, [trial, other, provisional, waiting]))
@@ -202,14 +101,14 @@ def test_an_epoch_trained_again_adds_no_point_and_the_run_is_resumed(store):
     plan, live, client = make_plan(store, [trial]), Mirror(store, None), client_of(store)
     live.submit(plan)
     trial.state = "failed"  # too late to matter
-    first = eventually(lambda: [run for run in runs_of(client).values() if run.data.metrics])[0]
+    first = wait_for(lambda: [run for run in runs_of(client).values() if run.data.metrics])[0]
     assert first.info.status == "RUNNING"
     assert live.close()
     assert runs_of(client)[trial.key].info.status == "KILLED"
 
     resumed = Mirror(store, None)
     resumed.submit(plan, [make_trial(store, "running", [0.1])])
-    eventually(lambda: runs_of(client)[trial.key].info.status == "RUNNING")
+    wait_for(lambda: runs_of(client)[trial.key].info.status == "RUNNING")
     resumed.submit(plan, [make_trial(store, start=START + 50)])
     assert resumed.close()
     run = runs_of(client)[trial.key]
@@ -248,7 +147,7 @@ def test_a_driver_killed_while_mirroring_leaves_nothing_twice_or_running(store):
     trials = [make_trial(store, seed=seed) for seed in range(25)]
     plan, client = make_plan(store, trials), client_of(store)
     with subprocess.Popen([sys.executable, "-c", CATCH_UP, store.location]) as driver:
-        eventually(lambda: runs_of(client))
+        wait_for(lambda: runs_of(client))
         driver.kill()
     mirror(store, plan)
     runs = runs_of(client)
@@ -285,7 +184,7 @@ def test_a_failure_shows_its_cause_without_credentials_until_it_is_mended(store)
     assert not any(b"SECRET" in file.read_bytes() for file in files)
 
     mirror(store, make_plan(store, [make_trial(store)]))
-    run = client.get_run(run.info.run_id)
+    run = runs_of(client)[trial.key]
     assert (run.info.status, "capsweep.failure" in run.data.tags) == ("FINISHED", False)
     assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["captions.json"]
 
@@ -326,29 +225,83 @@ def test_a_study_is_the_parent_of_its_trials(store):
     }  # fmt: skip
 
 
-def test_the_summary_is_one_run_that_is_updated_in_place(store, tmp_path):
+def test_a_summary_follows_its_report_and_is_rebuilt_with_the_database(store):
     plan, client, seen = make_plan(store, []), client_of(store), []
-    for text in ("first", "second"):
-        folder = store.local_root / "reports" / text
-        (folder / "figures").mkdir(parents=True)
-        (folder / "report.html").write_text(text)
-        (folder / "figures/.stamp").write_text(text)
-        (folder / "figures" / f"{text}.png").write_text(text)
-        live = Mirror(store, None)
-        live.summarize(plan, folder)
-        assert live.close()
-        seen += [run.info.run_id for run in runs_of(client).values()]
-    assert seen == [seen[0]] * 2
-    assert [file.path for file in client.list_artifacts(seen[0], "figures")] == ["figures/second.png"]
-    assert Path(client.download_artifacts(seen[0], "report.html", str(tmp_path))).read_text() == "second"
+    for text, figure in (("first", "a.png"), ("second", "a.png"), ("third", "b.png")):
+        mirror(store, plan, report=make_report(store, "sweep", text, figure))
+        (run,) = all_runs(client)
+        assert files_of(client, run) == {"report.html": text, f"figures/{figure}": text}
+        seen.append(run.info.run_id)
+    assert seen[0] == seen[1]
 
     shutil.rmtree(store.local_root / "mlflow")
     mirror(store, plan)
-    rebuilt = runs_of(client)["summary"].info.run_id
-    assert [file.path for file in client.list_artifacts(rebuilt, "figures")] == ["figures/second.png"]
+    assert [files_of(client, run)["report.html"] for run in all_runs(client)] == ["third"]
+
+
+def test_each_variant_and_split_has_its_own_summary(store):
+    plain, variant, other_file = (
+        make_plan(store, [], command=name) for name in ("run", "run --set", "run b")
+    )
+    reports = [(plain, "sweep"), (plain, "sweep-test"), (variant, "sweep-abc"), (other_file, "sweep")]
+    for number, (plan, folder) in enumerate(reports):
+        mirror(store, plan, report=make_report(store, folder, str(number)))
+    client = client_of(store)
+    assert {files_of(client, run)["report.html"]: run.info.run_name for run in all_runs(client)} == {
+        str(number): f"summary {folder}" for number, (_, folder) in enumerate(reports)
+    }
+
+
+def test_runs_hold_their_data_and_are_named_by_what_differs_in_it(store):
+    client, data = client_of(store), {"captions": ["/data/a.json", "/data/b.json"], "images": "/data/x/jpg"}
+    trials = [replace(make_trial(store), key=key) for key in "abc"]
+    mirror(store, make_plan(store, trials[:1], data=data))
+    assert runs_of(client)["a"].info.run_name == "butd"
+    # The sweep file is edited, so no manifest lists the earlier trials.
+    mirror(store, make_plan(store, trials[1:2], data=data | {"backbone": "google/siglip"}))
+    mirror(store, make_plan(store, trials[2:], data=data | {"images": "/data/y/jpg"}))
+    runs = runs_of(client)
+    assert {key: run.info.run_name for key, run in runs.items()} == {
+        "a": "butd [backbone=microsoft/resnet-50 images=x/jpg]",
+        "b": "butd [backbone=google/siglip images=x/jpg]",
+        "c": "butd [backbone=microsoft/resnet-50 images=y/jpg]",
+    }
+    assert {name: value for name, value in runs["b"].data.params.items() if name.startswith("data.")} == {
+        "data.captions": "/data/a.json, /data/b.json",
+        "data.images": "/data/x/jpg",
+        "data.backbone": "google/siglip",
+    }
+
+
+def test_a_run_shows_only_this_sweeps_test_scores_beside_their_split(store):
+    trial, client = make_trial(store), client_of(store)
+    trial.record.scores |= {"test-a": {"bleu|1": {"Bleu_4": 0.1}}, "test-b": {"bleu|1": {"Bleu_4": 0.2}}}
+    for split, score in (("a", 0.1), ("untested", None), ("b", 0.2)):
+        trial.evaluations["test"] = f"test-{split}"
+        mirror(store, make_plan(store, [trial], data={"splits": {"test": [split]}}))
+        data = runs_of(client)[trial.key].data
+        assert (data.metrics.get("test/Bleu_4"), data.params["data.splits.test"]) == (score, split)
+
+
+@pytest.mark.parametrize("damaged", ["captions", "split"])
+def test_a_damaged_file_costs_only_the_sample_until_it_is_mended(store, damaged):
+    trial, client = make_trial(store), client_of(store)
+    path = (
+        store.local_root
+        / {"captions": captions_path(trial.key, "val"), "split": "prepared/val.json"}[damaged]
+    )
+    plan, content = make_plan(store, [trial]), path.read_bytes()
+    path.write_bytes(content[:20])
+    mirror(store, plan)
+    run = runs_of(client)[trial.key]
+    assert (run.info.status, run.data.metrics["val/Bleu_4"], files_of(client, run)) == ("FINISHED", 0.35, {})
+    path.write_bytes(content)
+    mirror(store, plan)
+    assert list(files_of(client, run)) == ["captions.json"]
 
 
 def test_drivers_that_start_together_share_one_database_and_one_run_for_each_trial(store):
+    shutil.rmtree(store.local_root / "mlflow")
     trials = [make_trial(store, seed=seed) for seed in range(3)]
     plans = [make_plan(store, trials, name) for name in ("sweep", "sweep", "Default")]
     with ThreadPoolExecutor() as pool:
@@ -396,31 +349,35 @@ def test_whatever_is_lost_comes_back_from_the_store(store, loss):
         assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["captions.json"]
 
 
-def test_mirroring_is_silent_and_offline_and_a_moved_workspace_needs_no_import(store, tmp_path, monkeypatch):
-    for name in ("CI", "PYTEST_CURRENT_TEST", *mlflow_tracker.QUIET):  # each would silence MLflow by itself
+def catch_up(store):
+    done = subprocess.run([sys.executable, "-c", CATCH_UP, store.location], capture_output=True, text=True)
+    return done.stdout + done.stderr
+
+
+def test_mirroring_is_silent_and_offline_and_what_is_mirrored_needs_no_import(store, monkeypatch):
+    for name in ("CI", "PYTEST_CURRENT_TEST", *QUIET):  # each would silence MLflow by itself
         monkeypatch.delenv(name, raising=False)
-    trial = make_trial(store)
-    make_plan(store, [trial, make_trial(store, "running", seed=1)])
+    make_plan(store, [make_trial(store), make_trial(store, "running", seed=1)])
+    assert catch_up(store) == "True True\n"
+    mirror(store, make_plan(store, [make_trial(store)], "another"))
+    assert catch_up(store) == "True False\n"
 
-    def catch_up(folder):
-        done = subprocess.run([sys.executable, "-c", CATCH_UP, folder], capture_output=True, text=True)
-        return done.stdout + done.stderr
 
-    assert catch_up(store.location) == "True True\n"
-    moved = Store(store.local_root.rename(tmp_path / "100% new? #é"))
-    assert catch_up(moved.location) == "True False\n"
-    later = make_trial(moved, seed=2)
-    mirror(moved, make_plan(moved, [later]))
-    client = client_of(moved)
-    for key in (trial.key, later.key):
-        info = runs_of(client)[key].info
-        assert info.artifact_uri.startswith(moved.local_root.as_uri())
-        assert [file.path for file in client.list_artifacts(info.run_id)] == ["captions.json"]
-    assert {path.name for path in tmp_path.iterdir()} == {"working", moved.local_root.name}
+def test_a_creation_of_the_database_that_is_killed_leaves_none_behind(store, tmp_path, monkeypatch):
+    shutil.rmtree(store.local_root / "mlflow")
+    plan = make_plan(store, [make_trial(store)])
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    with subprocess.Popen([sys.executable, "-c", CATCH_UP, store.location]) as driver:
+        wait_for(lambda: any(file.stat().st_size > 100_000 for file in tmp_path.glob("tmp*/*.db")))
+        driver.kill()
+    assert not (store.local_root / "mlflow/mlflow.db").exists()
+    mirror(store, plan)
+    assert len(runs_of(client_of(store))) == 1
 
 
 def test_the_environment_can_name_another_database(store, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/team/runs.db")
+    shutil.rmtree(store.local_root / "mlflow")
     mirror(store, make_plan(store, [make_trial(store)]))
     assert len(runs_of(client_of(store, f"sqlite:///{tmp_path}/team/runs.db"))) == 1
     assert len(list((tmp_path / "team/runs.artifacts").rglob("captions.json"))) == 1
@@ -439,55 +396,31 @@ def test_a_uri_that_mlflow_refuses_is_reported_and_nothing_is_raised(store, uri)
 
 def test_telemetry_is_off_even_where_the_environment_asks_for_it(store, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "false")
-    client_of(store)
+    Mirror(store, None)
     from mlflow.environment_variables import MLFLOW_DISABLE_TELEMETRY
 
     assert MLFLOW_DISABLE_TELEMETRY.get() is True
 
 
-class Server:
-    def __init__(self, folder):
-        self.folder, self.port = folder, free_port()
-        self.uri = f"http://127.0.0.1:{self.port}"
-        client_of(Store(folder))
-
-    def start(self):
-        command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(self.port)]
-        command += ["--workers", "1", "--backend-store-uri", f"sqlite:///{self.folder}/mlflow/mlflow.db"]
-        environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-        self.process = subprocess.Popen(command, cwd=self.folder, env=environment, start_new_session=True)
-        eventually(self._answers)
-
-    def _answers(self):
-        assert self.process.poll() is None
-        with suppress(OSError):
-            return get(f"{self.uri}/health")
-
-    def stop(self):
-        with suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.wait()
-
-
-def test_a_server_that_goes_away_catches_up_when_it_returns(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(mlflow_tracker, "PAGE_SIZE", 2)
-    monkeypatch.setattr(mlflow_mirror, "LONGEST_PAUSE_SECONDS", 0.3)
-    server, notes = Server(tmp_path / "server"), Notes()
+def test_a_server_that_goes_away_catches_up_when_it_returns(store, tmp_path, monkeypatch, empty_database):
+    monkeypatch.setattr("dashboards.tracking.tracker.PAGE_SIZE", 2)
+    monkeypatch.setattr("dashboards.tracking.mirror.LONGEST_PAUSE_SECONDS", 0.3)
+    port, notes = free_port(), Notes()
+    uri = f"http://127.0.0.1:{port}"
+    shutil.copy(empty_database, tmp_path / "server.db")
     trials = [make_trial(store, "running", [0.1], seed=seed) for seed in range(5)]
-    plan, client = make_plan(store, trials), client_of(store, server.uri)
-    live = Mirror(store, server.uri.replace("://", "://ann:SECRET@"), notes)
-    try:
-        server.start()
+    plan, client = make_plan(store, trials), client_of(store, uri)
+    live = Mirror(store, uri.replace("://", "://ann:SECRET@"), notes)
+    with mlflow_server(tmp_path, port):
         live.submit(plan)
-        eventually(lambda: sum(bool(run.data.metrics) for run in runs_of(client).values()) == 5)
+        wait_for(lambda: sum(bool(run.data.metrics) for run in runs_of(client).values()) == 5)
         live.submit(plan, [make_trial(store, "running", [0.1, 0.3], seed=0)])
-        eventually(lambda: runs_of(client)[trials[0].key].data.metrics["best/epoch"] == 2)
+        wait_for(lambda: runs_of(client)[trials[0].key].data.metrics["best/epoch"] == 2)
         before = {key: run.info.run_id for key, run in runs_of(client).items()}
-        server.stop()
-        live.submit(plan, [make_trial(store, seed=seed) for seed in range(5)])
-        eventually(lambda: notes.texts)
-        server.start()
-        eventually(lambda: {run.info.status for run in runs_of(client).values()} == {"FINISHED"})
+    live.submit(plan, [make_trial(store, seed=seed) for seed in range(5)])
+    wait_for(lambda: notes.texts)
+    with mlflow_server(tmp_path, port):
+        wait_for(lambda: {run.info.status for run in runs_of(client).values()} == {"FINISHED"})
         assert live.close()
         runs = runs_of(client)
         assert {key: run.info.run_id for key, run in runs.items()} == before
@@ -495,22 +428,20 @@ def test_a_server_that_goes_away_catches_up_when_it_returns(store, tmp_path, mon
             assert curve_of(client, run, "greedy/Bleu_4") == [(1, 0.1, 1), (2, 0.3, 2), (3, 0.2, 3)]
             assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["captions.json"]
         assert notes.texts == [
-            f"MLflow at {server.uri} cannot be updated: it does not answer. "
+            f"MLflow at {uri} cannot be updated: it does not answer. "
             "Training goes on, and MLflow catches up later."
         ]
 
         links, experiment = [], run.info.experiment_id
         client.delete_experiment(experiment)
-        serve(store, server.uri.replace("://", "://ann:SECRET@"), None, server.port, links.append)
-        assert [link.partition("?")[0] for link in links] == [f"{server.uri}/#/experiments/{experiment}/runs"]
+        serve(store, uri.replace("://", "://ann:SECRET@"), None, port, links.append)
+        assert [link.partition("?")[0] for link in links] == [f"{uri}/#/experiments/{experiment}/runs"]
         assert runs_of(client).keys() == before.keys()
-    finally:
-        server.stop()
 
 
 @pytest.mark.parametrize("is_listening", [False, True])
 def test_close_gives_up_on_a_server_that_refuses_or_never_answers(store, monkeypatch, is_listening):
-    monkeypatch.setattr(mlflow_mirror, "SERVER_PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr("dashboards.tracking.mirror.SERVER_PATIENCE_SECONDS", 0.3)
     notes = Notes()
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
@@ -531,65 +462,10 @@ def test_a_deadline_leaves_no_run_running_and_the_rest_for_later(store):
     plan, notes = make_plan(store, [running]), Notes()
     live = Mirror(store, None, notes)
     live.submit(plan)
-    eventually(lambda: runs_of(client))
+    wait_for(lambda: runs_of(client))
     backlog = [replace(running, key=f"backlog-{n}", state="pruned") for n in range(1000)]
     live.submit(plan, backlog)
     assert not live.close(2.0)
-    eventually(lambda: "RUNNING" not in {run.info.status for run in runs_of(client).values()})
+    wait_for(lambda: "RUNNING" not in {run.info.status for run in runs_of(client).values()})
     assert runs_of(client)[running.key].info.status == "KILLED"
     assert "time ran out" in notes.texts[0]
-
-
-def test_the_ui_serves_a_rebuilt_mirror_on_loopback_and_leaves_no_process(store):
-    finished, driven = make_trial(store), make_trial(store, "running", seed=1)
-    make_plan(store, [driven], "driven")
-    make_plan(store, [finished])
-    port = free_port()
-    program = (
-        "import sys; from dashboards.mlflow_ui import serve; from trainable.store import Store;"
-        f"serve(Store(sys.argv[1]), None, None, {port}, lambda link: print(link, flush=True))"
-    )
-    command = [sys.executable, "-c", program, store.location]
-    with claim(store, driven.models), subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as ui:
-        try:
-            link = ui.stdout.readline()
-            info = runs_of(client_of(store))[finished.key].info
-            assert link.startswith(f"http://127.0.0.1:{port}/#/experiments/{info.experiment_id}/runs?")
-            tags = client_of(store).get_experiment(info.experiment_id).tags
-            view = json.loads(
-                tags["mlflow.sharedViewState." + link.strip().rpartition("viewStateShareKey=")[2]]
-            )
-            assert json.loads(view["state"])["selectedColumns"] == [
-                f"metrics.`{name}`" for name in ("val/Bleu_4", "val/Recall_at_5", "best/epoch")
-            ]
-            table = get(f"http://127.0.0.1:{port}/get-artifact?path=captions.json&run_uuid={info.run_id}")
-            assert json.loads(table)["data"][0][:2] == ["1", "a dog"]
-            assert runs_of(client_of(store), "driven") == {}
-            family = psutil.Process(ui.pid).children(recursive=True)
-            assert len(family) <= 2
-            assert {link.laddr.ip for process in family for link in process.net_connections()} == {
-                "127.0.0.1"
-            }
-        finally:
-            ui.terminate()
-    assert ui.returncode == 0
-    assert [one for one in family if one.is_running() and one.status() != psutil.STATUS_ZOMBIE] == []
-
-
-def test_the_largest_saved_view_fits_in_an_experiments_tag():
-    settings = sorted(DEFINITIONS, key=len, reverse=True)
-    scored = {(split, name) for split in ("val", "test") for name in ("bleu", "cider", "meteor", "recall")}
-    assert len(saved_view(settings, settings, scored)) <= 5000
-
-
-def test_the_ui_refuses_an_empty_workspace_an_unknown_sweep_and_a_taken_port(store):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
-        with pytest.raises(InputError, match="holds no sweep"):
-            serve(store, None, None, port, print)
-        assert not store.local_root.exists()
-        make_plan(store, [])
-        with pytest.raises(InputError, match=r"no sweep named other\. It holds: sweep"):
-            serve(store, None, "other", port, print)
-        with pytest.raises(InputError, match=f"Port {port} cannot be used: Address already in use"):
-            serve(store, None, None, port, print)

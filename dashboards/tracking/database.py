@@ -1,0 +1,63 @@
+"""MLflow's SQLite file, and a list beside it of what was last mirrored.
+
+Importing MLflow takes seconds, which the list spares a sweep that is already mirrored.
+"""
+
+import json
+import shutil
+import tempfile
+import threading
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+_MIGRATING = threading.Lock()  # Alembic keeps its state in globals
+Mirrored = dict[str, dict[str, str | None]]  # sweep -> run key -> digest, or None if it needs another look
+
+
+class Database:
+    """Hold the tracker's lock while using it."""
+
+    def __init__(self, path: Path, artifacts: Path) -> None:
+        self.path, self._artifacts, self._list = path, artifacts, Path(f"{path}.mirrored.json")
+
+    def create_if_absent(self) -> None:
+        """Migrations are not transactional, so they run on another file."""
+        from mlflow import MlflowClient
+
+        if self.path.is_file() and self.path.stat().st_size:
+            return
+        with _MIGRATING, tempfile.TemporaryDirectory() as folder:
+            MlflowClient(sqlite_uri(Path(folder, "new.db"))).search_experiments()
+            partial = shutil.copyfile(Path(folder, "new.db"), Path(f"{self.path}.partial"))
+        for leftover in ("journal", "wal", "shm"):  # SQLite would replay them into the new file
+            Path(f"{self.path}-{leftover}").unlink(missing_ok=True)
+        partial.replace(self.path)
+
+    def set_aside(self) -> None:
+        self.path.rename(f"{self.path}.damaged-{uuid.uuid4().hex[:8]}")
+
+    def mirrored(self) -> Mirrored:
+        """Empty if anything but a mirror has touched the database since."""
+        with suppress(OSError, ValueError, TypeError):
+            stamp, mirrored = json.loads(self._list.read_bytes())
+            if stamp == self._stamp():
+                return dict(mirrored)
+        return {}
+
+    def remember(self, mirrored: Mirrored) -> None:
+        self._list.write_text(json.dumps([self._stamp(), mirrored]))
+
+    def forget(self) -> None:
+        self._list.unlink(missing_ok=True)
+
+    def _stamp(self) -> list[int]:
+        state = self.path.stat()
+        return [state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns, self._artifacts.is_dir()]
+
+
+def sqlite_uri(path: Path) -> str:
+    from sqlalchemy import URL, make_url
+
+    plain = f"sqlite:///{path}"
+    return plain if make_url(plain).database == str(path) else str(URL.create("sqlite", database=str(path)))
