@@ -52,7 +52,7 @@ class Experiment:
             run for test in tests for run in self._tracker.search(self._searched, f"tags.`{KEY_TAG}` {test}")
         ]
         if is_whole:
-            self._adopted = adoptable(self._store, runs)
+            self._adopted = adoptable(self._store, runs, self._owners[-1])
         found: dict[str, list[Run]] = defaultdict(list)
         for run in filter(self._is_ours, runs):
             found[run.data.tags[KEY_TAG]].append(run)

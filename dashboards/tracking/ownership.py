@@ -42,18 +42,16 @@ def identify(store: Store, name: str, experiment_tags: Mapping[str, str]) -> tup
     return ids, {f"{OWNER_TAG}.{ids[-1]}": place}
 
 
-def adoptable(store: Store, runs: Sequence["Run"]) -> set[str]:
+def adoptable(store: Store, runs: Sequence["Run"], owner: str) -> set[str]:
     """The ids of the runs that name no workspace, and whose times show that they were trained in this one."""
     unowned = [run for run in runs if OWNER_TAG not in run.data.tags]
-    starts = {run.info.start_time for run in unowned if _has_record(store, run)}
-    found = {
-        run.info.run_id for run in unowned if run.info.start_time in starts
-    }  # studies start with a trial
+    own = [run for run in runs if run.data.tags.get(OWNER_TAG) == owner]
+    own += [run for run in unowned if _has_record(store, run)]
+    starts = {run.info.start_time for run in own}  # a study starts with its first trial
+    found = {run.info.run_id for run in [*own, *unowned] if run.info.start_time in starts}
     # A summary has no such time. It is this workspace's if no other has written here.
-    rest = [run for run in runs if run.info.run_id not in found]
-    if found and all(run.data.tags[KEY_TAG] == "summary" and OWNER_TAG not in run.data.tags for run in rest):
-        found |= {run.info.run_id for run in rest}
-    return found
+    summaries = {run.info.run_id for run in unowned if run.data.tags[KEY_TAG] == "summary"}
+    return found | summaries if found and len(found | summaries) == len(runs) else found
 
 
 def _has_record(store: Store, run: "Run") -> bool:
@@ -69,18 +67,14 @@ def _is_copy(store: Store, earlier: str, path: str) -> bool:
     if "://" in earlier:
         if not store.is_remote:
             return True
-        here = without_credentials(store.location).partition("://")[2]
-        before, _, query = store.location.partition("?")
-        earlier = (
-            f"{before.removesuffix(here)}{earlier.partition('://')[2]}?{query}"  # with these credentials
-        )
+        # It is opened with this workspace's endpoint and credentials.
+        address, _, query = store.location.partition("?")
+        login = address.removesuffix(without_credentials(address).partition("://")[2])
+        earlier = f"{login}{earlier.partition('://')[2]}?{query}"
     try:
         original = Store(earlier)
-        if (
-            original.read_json(path) is None
-            or original.read_json(path)["ids"] != store.read_json(path)["ids"]
-        ):
+        if (original.read_json(path) or {}).get("ids") != store.read_json(path)["ids"]:
             return False
-        return store.is_remote or original.is_remote or not original.local_root.samefile(store.local_root)
+        return store.is_remote or not original.local_root.samefile(store.local_root)
     except (InputError, OSError, ValueError):
         return True

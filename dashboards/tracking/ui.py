@@ -70,9 +70,8 @@ def _catch_up(store: Store, tracking_uri: str | None, sweep: str | None) -> tupl
     """Returns the closed mirror, and what went wrong."""
     notes, live = _Notes(), claimed(store)
     mirror = Mirror(store, tracking_uri, notes)
-    plans = read_manifests(
-        store, sweep if tracking_uri else None
-    )  # one sweep's server is not sent the others
+    # One sweep's own server is not to be sent the others.
+    plans = read_manifests(store, sweep if tracking_uri else None)
     driven = {
         plan.name for plan in plans if any(live & {*trial.models, trial.study} for trial in plan.trials)
     }
