@@ -14,7 +14,7 @@ from dashboards.tracking.runs import KEY_TAG, NAME_TAG, PARENT_TAG, WantedRun
 from dashboards.tracking.tracker import Tracker
 from dashboards.tracking.view import VIEW_TAG
 from dashboards.tracking.writer import can_become, milliseconds, write_files, write_values
-from trainable.errors import InputError
+from trainable.errors import DamagedError
 from trainable.keys import key_of
 from trainable.leases import claimed
 from trainable.store import Store
@@ -32,7 +32,7 @@ class Experiment:
         # What users add to the default database is also kept in the workspace, since it cannot be rebuilt.
         self._backup_path = f"tracking/{key_of(name)}-additions.json"
         self._backup: dict[str, Any] = {"tags": {}, "runs": {}}
-        with suppress(ValueError, InputError):  # a damaged one is written again
+        with suppress(DamagedError):  # a damaged one is written again
             self._backup |= (tracker.is_default and store.read_json(self._backup_path)) or {}
         experiments = tracker.experiments(name, self._backup["tags"])
         self._searched = [experiment.experiment_id for experiment in experiments]
@@ -48,9 +48,7 @@ class Experiment:
         """Pauses before each run. Parents come first, and then running runs, since time may be short."""
         is_few = not is_whole and len(wanted) <= _MOST_SEARCHES
         tests = [f"= '{key}'" for key in wanted] if is_few else ["LIKE '%'"]
-        runs = [
-            run for test in tests for run in self._tracker.search(self._searched, f"tags.`{KEY_TAG}` {test}")
-        ]
+        runs = [run for test in tests for run in self._tracker.search(self._searched, KEY_TAG, test)]
         if is_whole:
             self._adopted = adoptable(self._store, runs, self._owners[-1])
         found: dict[str, list[Run]] = defaultdict(list)
@@ -63,7 +61,8 @@ class Experiment:
             if (section := data_of(params)) and section not in self._sections:
                 self._sections.append(section)
 
-        parents, ids, refusals = {run.parent for run in wanted.values()}, dict[str | None, str](), []
+        ids: dict[str | None, str] = {}
+        parents, refusals = {run.parent for run in wanted.values()}, []
         running = {run.data.tags[KEY_TAG] for run in runs if run.info.status == "RUNNING"}
         for key in sorted(wanted, key=lambda key: (key not in parents, key not in running)):
             yield
@@ -105,9 +104,8 @@ class Experiment:
         for run in runs:
             if not _is_active(run):
                 client.restore_run(run.info.run_id)
-        kept = next(
-            (run for run in runs if run.info.experiment_id == self.id and can_become(run, wanted)), None
-        )
+        usable = (run for run in runs if run.info.experiment_id == self.id and can_become(run, wanted))
+        kept = next(usable, None)
         if kept is None:
             source = {"mlflow.source.name": "capsweep"}
             kept = client.create_run(self.id, milliseconds(wanted.started), tags | source, name)
@@ -132,10 +130,8 @@ class Experiment:
         Additions.of(self._tracker, old, wanted).add_to(self._tracker, new_id, wanted)
         if old.inputs and old.inputs.dataset_inputs:
             client.log_inputs(new_id, old.inputs.dataset_inputs)
-        for child in filter(
-            _is_active, list(self._tracker.search([self.id], f"tags.`{PARENT_TAG}` = '{old_id}'"))
-        ):
-            if OWNER_TAG not in child.data.tags or self._is_ours(child):
+        for child in list(self._tracker.search([self.id], PARENT_TAG, f"= '{old_id}'")):
+            if _is_active(child) and (OWNER_TAG not in child.data.tags or self._is_ours(child)):
                 client.set_tag(child.info.run_id, PARENT_TAG, new_id, synchronous=True)
         if old.info.status == "RUNNING":
             client.set_terminated(old_id, "KILLED")
@@ -144,10 +140,8 @@ class Experiment:
 
 
 def _copy_of(run: "Run", parent: str | None) -> WantedRun:
-    info, tags = (
-        run.info,
-        {name: value for name, value in run.data.tags.items() if name.startswith("capsweep.")},
-    )
+    info = run.info
+    tags = {name: value for name, value in run.data.tags.items() if name.startswith("capsweep.")}
     is_abandoned = info.status == "RUNNING"
     return WantedRun(
         name=without_data(tags.get(NAME_TAG) or (tags[KEY_TAG] if is_renamed(run) else info.run_name)),

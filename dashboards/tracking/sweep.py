@@ -13,13 +13,14 @@ from dashboards.tracking.view import saved_view
 from search_spaces.labels import differing
 from search_spaces.manifests import read_manifests
 from search_spaces.plan import Plan, Study, Trial
+from trainable.errors import DamagedError
 from trainable.keys import key_of
 from trainable.store import Store
 
 
 class MirroredSweep:
     def __init__(self, store: Store, name: str) -> None:
-        self._store, self._local = store, Store(store.local_root)
+        self._store, self._local = store, Store(store.local_root, is_cache=True)
         self.changed: set[str] | None = None  # the keys of runs that may be out of date; None for all
         self._axes: dict[str, None] = {}  # an ordered set
         self._searched: dict[str, None] = {}
@@ -50,19 +51,24 @@ class MirroredSweep:
         self._read_reports()  # another driver may have added one
         root = self._store.local_root
         path = str(folder.relative_to(root) if folder.is_relative_to(root) else folder)
-        earlier = self._reports.get(path)
-        is_same = earlier and earlier.get("origin", plan.origin) == plan.origin
-        key = earlier["key"] if earlier and is_same else f"summary-{key_of(plan.origin, path)}"
-        self._reports[path], self.changed = {"key": key, "origin": plan.origin, "data": plan.data}, None
-        if self._reports[path] != earlier:
-            with suppress(OSError):
-                self._local.write_json(self._reports_path, self._reports)
+        split = "-test" * path.endswith("-test")
+        variant = f"summary-{key_of(plan.origin)}{split}"
+        report = {"key": variant, "variant": variant, "command": key_of(plan.command), "data": plan.data}
+        for known_path, known in list(self._reports.items()):
+            # A report's folder changes when it gets a namesake, and its origin when the sweep file moves.
+            is_rewritten = known_path == path and known.get("command") in (None, report["command"])
+            was_named_by_origin = known_path.endswith(f"-{plan.origin[:6]}{split}")
+            if known.get("variant") == variant or is_rewritten or was_named_by_origin:
+                report["key"] = self._reports.pop(known_path)["key"]
+        self._reports[path], self.changed = report, None
+        with suppress(OSError):
+            self._local.write_json(self._reports_path, self._reports)
 
     def interrupt(self) -> None:
         """The driver is stopping, so nothing runs any more."""
-        self._trials |= {
-            k: replace(t, state="pending") for k, t in self._trials.items() if t.state == "running"
-        }
+        for key, trial in self._trials.items():
+            if trial.state == "running":
+                self._trials[key] = replace(trial, state="pending")
         self._live_studies, self.changed = set(), None
 
     def view(self) -> str:
@@ -98,7 +104,7 @@ class MirroredSweep:
             self._scored |= {("test", metric) for metric in trial.stored_signatures("test")}
 
     def _read_reports(self) -> None:
-        with suppress(Exception):  # if the list is damaged, each command's next run adds its report again
+        with suppress(DamagedError):  # if the list is damaged, each command's next run adds its report again
             stored = self._local.read_json(self._reports_path) or {}
             # Earlier workspaces hold one folder, whose run has the key `summary`.
-            self._reports |= {stored: {"key": "summary"}} if isinstance(stored, str) else stored
+            self._reports = {stored: {"key": "summary"}} if isinstance(stored, str) else stored

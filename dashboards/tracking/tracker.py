@@ -25,6 +25,7 @@ PAGE_SIZE = 500
 QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_DISABLE_AGENT_HINT": "1",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_MODEL_CATALOG_URI": "",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
@@ -117,11 +118,11 @@ class Tracker:
             found = self.client.get_experiment(self.client.create_experiment(name, location, kind | tags))
         return [found, *earlier]
 
-    def search(self, experiments: list[str], condition: str) -> Iterator["Run"]:
+    def search(self, experiments: list[str], tag: str, test: str) -> Iterator["Run"]:
         """Deleted runs are included."""
         from mlflow.entities import ViewType
 
-        token = None
+        condition, token = f"tags.`{tag}` {test}", None
         while True:
             page = self.client.search_runs(experiments, condition, ViewType.ALL, PAGE_SIZE, page_token=token)
             yield from page

@@ -246,7 +246,9 @@ def test_each_variant_and_split_has_its_own_summary(store):
     reports = [(plain, "sweep"), (plain, "sweep-test"), (variant, "sweep-abc"), (other_file, "sweep")]
     for number, (plan, folder) in enumerate(reports):
         mirror(store, plan, report=make_report(store, folder, str(number)))
-    client = client_of(store)
+    mirror(store, plain, report=make_report(store, "sweep.new-test", "1"))
+    reports[1], client = (plain, "sweep.new-test"), client_of(store)
+    assert len(all_runs(client)) == 4
     assert {files_of(client, run)["report.html"]: run.info.run_name for run in all_runs(client)} == {
         str(number): f"summary {folder}" for number, (_, folder) in enumerate(reports)
     }
