@@ -135,6 +135,8 @@ class Mirror:
                     known = {key: digest for key, digest in known.items() if digest}
                 for _ in self.experiments[name].write(wanted, is_whole=keys is None):
                     if time.monotonic() > self._deadline or self._closing.is_set() != is_last:
+                        if database:  # the other sweeps are still as they were
+                            database.remember(mirrored | {entry: {"view": None}})
                         return False
                 if database:
                     unsettled = [key for key, run in wanted.items() if run.status == "RUNNING"]
