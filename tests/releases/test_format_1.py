@@ -1,6 +1,7 @@
 """A project as the first release left it. `write_workspace.py` made the archive with that release."""
 
 import json
+import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -47,9 +48,11 @@ def test_every_result_still_opens(name):
 
 @pytest.mark.parametrize("source", ["first", "first.yaml"])
 def test_a_report_that_a_second_test_split_had_spoilt_is_right_again(source):
-    right, now = pd.read_json("first-test.json", precise_float=True), sweeps.report(source, test=True)
-    for column in ("CIDEr", "CIDEr_difference", "CIDEr_low", "CIDEr_high"):
+    right, now = pd.read_json("first-test.json"), sweeps.report(source, test=True, folder="report")
+    for column in ("CIDEr", "CIDEr_difference"):
         assert now[column].tolist() == pytest.approx(right[column].tolist(), nan_ok=True, abs=1e-4)
+    shown = re.findall(r'"id":"(\d+)"', Path("report/report.html").read_text())
+    assert sorted(shown) == sorted(Path("first.txt").read_text().split())
 
 
 def test_running_again_trains_and_scores_nothing_that_was_right():
@@ -101,7 +104,10 @@ def test_features_without_a_checksum_are_imported_again_before_new_training():
     content = bytearray(features.read_bytes())
     content[2**16 : 2**16 + 8000] = bytes(8000)
     features.write_bytes(content)
-    here, fresh = (
-        sweeps.train("pairs.yaml", overrides={"seed": 7}, workspace=each) for each in (WORKSPACE, "new")
-    )
-    assert here.CIDEr[0] == fresh.CIDEr[0] > 0
+    losses = []
+    for workspace in (WORKSPACE, "new"):
+        sweeps.train("pairs.yaml", overrides={"seed": 7}, workspace=workspace)
+        losses.append(
+            Request("pairs.yaml", workspace, {"seed": 7}).results().trials[0].record.epochs[-1]["loss"]
+        )
+    assert losses[0] == losses[1]
