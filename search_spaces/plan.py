@@ -195,6 +195,7 @@ class Plan:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], store: Store, claimed: set[str]) -> "Plan":
+        stored = {"format": 1} | stored
         trials = {
             entry["key"]: Trial(**entry | {"models": tuple(entry["models"])}) for entry in stored["trials"]
         }
@@ -206,7 +207,7 @@ class Plan:
             trial.state = state_of(trial, studies.get(trial.study or ""), claimed)
         rows = [trials[row] if isinstance(row, str) else Trial(**row) for row in stored["rows"]]
         return replace(
-            cls(**{"format": 1} | stored),
+            cls(**stored),
             trials=list(trials.values()),
             rows=rows,
             studies=list(studies.values()),

@@ -102,7 +102,7 @@ def _repair_outputs(store: Store, files: _Files, trial: Trial) -> None:
         read = [
             record.inputs["features"],
             record.inputs["layout"],
-            *map(trial.splits.get, ("train", *trial.due)),
+            *(trial.splits[split] for split in ("train", *trial.due)),
         ]
         state = state if all([files.is_whole(path) for path in read]) else "pending"  # noqa: C419
     if trial.record and (scores, state) != (record.scores, record.state):

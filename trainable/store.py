@@ -50,7 +50,7 @@ class Store:
         # Holds what must be a real file: the workspace itself, or this machine's cache of a remote one.
         self.local_root = node_cache() / key_of(self.location) if self.is_remote else Path(self._root)
         try:
-            marker = {"format": FORMAT_VERSION} if is_cache else self.read_json(_FORMAT_FILE)
+            marker: Any = {"format": FORMAT_VERSION} if is_cache else self.read_json(_FORMAT_FILE)
             # Without its marker, a workspace that holds results may be of any age.
             self.first_format = 1 if marker is None and self.exists("models") else FORMAT_VERSION
         except OSError as error:
@@ -61,7 +61,7 @@ class Store:
                 raise InputError(
                     f"Workspace {self.name} holds another program's {_FORMAT_FILE}. Choose another."
                 )
-            self._format, self.first_format = marker["format"], marker.get("first_format", marker["format"])
+            self._format, self.first_format = marker["format"], marker.get("first_format", 1)
         if self._format > FORMAT_VERSION:
             raise InputError(
                 f"Workspace {self.name} has store format {self._format}, and this capsweep reads "
@@ -110,7 +110,7 @@ class Store:
         import numpy as np
 
         try:
-            source = io.BytesIO(self.read_bytes(path)) if self.is_remote else self._full(path)
+            source: Any = io.BytesIO(self.read_bytes(path)) if self.is_remote else self._full(path)
             with np.lib.npyio.NpzFile(source, allow_pickle=False) as arrays:
                 return dict(arrays)
         except FileNotFoundError:

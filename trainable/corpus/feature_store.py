@@ -66,7 +66,7 @@ def _opened(path: Path, state: str) -> FeatureStore:
 
 
 def _with_index(checksum: int, ids: Sequence[str], offsets: NDArray[np.int64], boxes: Any) -> int:
-    for part in ("\0".join(ids).encode(), offsets, boxes):
+    for part in ("\0".join(ids).encode(), offsets.data, boxes):
         checksum = zlib.crc32(part, checksum)
     return checksum
 
