@@ -77,13 +77,18 @@ def _cached(name: str, commit: str | None) -> Path | None:
 
 def _download(name: str, commit: str | None) -> Path:
     """Not left to transformers, which would ask a public service to convert a model without safetensors."""
-    from huggingface_hub import snapshot_download, utils
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import (
+        are_progress_bars_disabled,
+        disable_progress_bars,
+        enable_progress_bars,
+    )
 
     wanted = [_CONFIG, *_PROCESSORS, _SHARDS, "model*.safetensors"]
-    had_bars = not utils.are_progress_bars_disabled()
-    utils.disable_progress_bars()
+    had_bars = not are_progress_bars_disabled()
+    disable_progress_bars()
     try:
         return Path(snapshot_download(name, revision=commit, allow_patterns=wanted))
     finally:
         if had_bars:
-            utils.enable_progress_bars()
+            enable_progress_bars()
