@@ -21,9 +21,9 @@ from benchmarks.processes import in_fresh_process, peak_mb
 from trainable.corpus.captions import read_captions
 from trainable.corpus.demo import fit_demo_parser, write_demo
 from trainable.store import Store
+from trainable.syntax.annotators.dispatch import LocalWorkers
 from trainable.syntax.concept_pairs import resolve_pairs
 from trainable.syntax.conllu import Token, write_conllu
-from trainable.syntax.crew import Crew
 from trainable.syntax.heldout import hold_out
 from trainable.syntax.sentence import Sentence
 from trainable.syntax.sources import SyntaxSources
@@ -100,7 +100,9 @@ def main() -> None:
         for run, workers in enumerate(arguments.workers):
             store = Store(Path(scratch, f"run{run}"))
             with timed(rows, f"parse, workers={workers}", len(sample)):
-                results.append(SyntaxSources(arguments.parser).parses(sample, store, crew=Crew(workers)))
+                results.append(
+                    SyntaxSources(arguments.parser).parses(sample, store, workers=LocalWorkers(workers))
+                )
         if any(parses != results[0] for parses in results):
             raise SystemExit("The parses depend on the number of workers.")
         for count in (arguments.captions // 10, arguments.captions):

@@ -25,10 +25,10 @@ import numpy as np
 
 from benchmarks.processes import in_fresh_process, peak_mb
 from trainable.corpus.captions import CaptionedImage, read_captions
-from trainable.corpus.feature_sources import open_features
-from trainable.corpus.feature_store import write_features
+from trainable.corpus.features.feature_store import write_features
+from trainable.corpus.features.importing import open_features
 from trainable.corpus.splits import assign_splits
-from trainable.digests import digest_files
+from trainable.workspace.digests import digest_files
 
 REGIONS, WIDTH, SIZE = 36, 2048, (640, 480)
 FEATURE_FORMATS = ("tsv", "hdf5", "npy", "npz")

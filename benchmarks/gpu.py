@@ -18,7 +18,7 @@ from benchmarks.models import CASES, line, matrix_rate, measure
 from benchmarks.packing import packing
 from benchmarks.workload import make_cell
 from trainable.device import choose_device, describe, tune_process
-from trainable.recipes import resolve
+from trainable.settings.recipes import resolve
 from trainable.store import Store
 from trainable.training.checkpoints import Checkpoints
 

@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from dashboards.file_comparison import compare_files
-from dashboards.uncertainty import LEVEL, Paired, draw_weights, estimate, resample
+from dashboards.analysis.uncertainty import LEVEL, Paired, draw_weights, estimate, resample
+from dashboards.report.file_comparison import compare_files
 from trainable.corpus.captions import read_captions
 from trainable.metrics.registry import METRICS, headline_of
 from trainable.metrics.results_file import score_file

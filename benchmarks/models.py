@@ -19,9 +19,9 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.workload import make_cell
 from trainable.decoding.captioning import Describer
 from trainable.device import choose_device, describe, tune_process
-from trainable.recipes import resolve
+from trainable.settings.recipes import resolve
 from trainable.store import Store
-from trainable.training.stages import Cell
+from trainable.training.stages import TrialSetup
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class _NoCheckpoints:
         return None
 
 
-def _epochs(cell: Cell, stage: Any) -> Iterator[float]:
+def _epochs(cell: TrialSetup, stage: Any) -> Iterator[float]:
     training = cell.training(
         stage, None, _NoCheckpoints(), 1e9, validate=lambda: {"Bleu_4": 0.0, "CIDEr": 0.0}
     )
@@ -110,7 +110,7 @@ def _epochs(cell: Cell, stage: Any) -> Iterator[float]:
             yield training.position.history[-1]["seconds"]
 
 
-def _decoding_passes(cell: Cell) -> Iterator[float]:
+def _decoding_passes(cell: TrialSetup) -> Iterator[float]:
     model = cell.model(None).to(cell.device, cell.dtype).eval()
     describer = Describer(model, cell.layout, cell.settings.decode_beam, cell.settings.decode_n_best)
     loader = cell.split_loader("train")
@@ -130,7 +130,7 @@ def _flops_per_image(store: Store, name: str) -> float:
     return counter.get_total_flops() / images
 
 
-class _OnCpu(Cell):
+class _OnCpu(TrialSetup):
     @property
     def device(self) -> torch.device:
         return torch.device("cpu")

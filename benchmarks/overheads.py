@@ -107,17 +107,17 @@ def memory(folder: Path) -> dict[str, Any]:
 
 def _make_features(store: str) -> Any:
     from benchmarks.workload import make_cell
-    from trainable.recipes import resolve
+    from trainable.settings.recipes import resolve
 
     return make_cell(Store(store), resolve({"text.max_words": 19}), 2000).inputs
 
 
 def _read_features(store: str, barrier: Any) -> int:
     from trainable.decoding.captioning import region_batches
-    from trainable.recipes import resolve
-    from trainable.training.stages import Cell
+    from trainable.settings.recipes import resolve
+    from trainable.training.stages import TrialSetup
 
-    loader = Cell(Store(store), resolve({}), _make_features(store)).split_loader("train")
+    loader = TrialSetup(Store(store), resolve({}), _make_features(store)).split_loader("train")
     for _ in region_batches(loader):
         pass
     barrier.wait()
@@ -130,7 +130,7 @@ def _decode(store: str, assigned: dict[str, Any], images: int) -> int:
     from benchmarks.workload import make_cell
     from trainable.decoding.captioning import Describer
     from trainable.device import tune_process
-    from trainable.recipes import resolve
+    from trainable.settings.recipes import resolve
 
     tune_process()
     cell = make_cell(Store(store), resolve(assigned), 2000)

@@ -10,11 +10,11 @@ import torch
 from benchmarks.workload import make_cell
 from trainable.decoding.outputs import generate_outputs
 from trainable.device import tune_process
-from trainable.estimates import CorpusShape, estimate
-from trainable.recipes import resolve
-from trainable.records import weights_path
+from trainable.settings.estimates import CorpusShape, cost_of
+from trainable.settings.recipes import resolve
 from trainable.store import Store
 from trainable.training.checkpoints import Checkpoints
+from trainable.workspace.paths import weights_path
 
 FLICKR8K = (6000, 1000)  # images for training and for validation
 
@@ -41,7 +41,7 @@ def packing(
         "seconds_packed": round(packed, 2),
         "gain": round(alone / packed, 2),
         "reserved_gib": round(reserved / 2**30, 1),
-        "estimated_gib": round(estimate(resolve(assigned), CorpusShape()).gpu_bytes / 2**30, 1),
+        "estimated_gib": round(cost_of(resolve(assigned), CorpusShape()).gpu_bytes / 2**30, 1),
     }
 
 

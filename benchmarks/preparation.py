@@ -44,12 +44,13 @@ def write_corpus(folder: Path, images: int) -> None:
 
 
 def prepare(folder: Path) -> dict[str, Any]:
-    from sweeps.jobs import Jobs
     from sweeps.request import Request
+    from sweeps.scheduling.jobs import Jobs
+    from trainable.syntax.annotators.dispatch import LocalWorkers
 
     os.environ["CAPSWEEP_CACHE"] = str(folder / "cache")
     started, planner = time.perf_counter(), Request(folder / "sweep.yaml", folder / "workspace").planner
-    Jobs(planner, is_distributed=False).prepare(planner.plan().trials)
+    Jobs(planner, LocalWorkers()).prepare(planner.plan().trials)
     return {"prepare_seconds": round(time.perf_counter() - started, 1), "peak_mb": peak_mb()}
 
 

@@ -29,9 +29,9 @@ SHAPES = {
 def step(name: str, workspace: Path) -> None:
     from rich.console import Console
 
-    from dashboards.report import write_report
+    from dashboards.report.folder import write_report
+    from dashboards.report.terminal import render_terminal
     from dashboards.table import Table
-    from dashboards.terminal import render_terminal
 
     store = Store(workspace)
     table = Table.of(read_manifests(store)[-1], store)

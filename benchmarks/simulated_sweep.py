@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from search_spaces.expansion import expand
-from search_spaces.plan import Attempt, Plan, Study, Trial
-from search_spaces.schema import Sweep
+from search_spaces.file.schema import Sweep
+from search_spaces.plan.expansion import expand
+from search_spaces.plan.trials import Attempt, Plan, Study, Trial
 from trainable.keys import key_of, seed_of
 from trainable.metrics.registry import METRICS
-from trainable.records import Epoch, Record, captions_path, statistics_path
 from trainable.store import Store
 from trainable.syntax.concept_pairs import CATEGORIES
+from trainable.workspace.paths import captions_path, statistics_path
+from trainable.workspace.records import Epoch, Record
 
 Settings = Mapping[str, Any]
 WORDS = ["a", "the", "dog", "cat", "bus", "red", "small", "white", "on", "near", "grass", "table", "sitting"]

@@ -6,17 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from trainable.config import Settings
 from trainable.corpus.captions import CaptionedImage
-from trainable.corpus.feature_store import write_features
-from trainable.corpus.regions import ImageRegions
+from trainable.corpus.features.feature_store import write_features
+from trainable.corpus.features.regions import ImageRegions
 from trainable.keys import key_of
 from trainable.preparation.prepared import Inputs, TokenSequences
 from trainable.progress import Progress
+from trainable.settings.definitions import Settings
 from trainable.store import Store
 from trainable.text.planning import Layout
 from trainable.text.vocabulary import fit_subwords, fit_words
-from trainable.training.stages import Cell
+from trainable.training.stages import TrialSetup
 
 REGIONS, FEATURE_WIDTH, WORDS, TAGS = 36, 2048, 10_000, 17
 # Words in a caption -> captions in 10,000, counted on 60,000 of COCO's. The mean is 10.5.
@@ -58,7 +58,7 @@ class _RandomFeatures:
             yield ImageRegions(image.id, pool[first : first + REGIONS], boxes)
 
 
-def make_cell(store: Store, settings: Settings, images: int, validation_images: int = 1) -> Cell:
+def make_cell(store: Store, settings: Settings, images: int, validation_images: int = 1) -> TrialSetup:
     """Five captions an image. The validation images are the first training images again."""
     text = f"text/{key_of(settings.planning, settings.vocab, settings.text_max_words, images)}"
     splits = {"train": f"splits/{images}.json", "val": f"splits/val-{validation_images}.json"}
@@ -77,7 +77,7 @@ def make_cell(store: Store, settings: Settings, images: int, validation_images: 
             )
     if not store.exists(inputs.layout):
         _write_text(store, settings, inputs, random_captions(5 * images))
-    return Cell(store, settings, inputs)
+    return TrialSetup(store, settings, inputs)
 
 
 def _write_text(store: Store, settings: Settings, inputs: Inputs, captions: list[list[str]]) -> None:

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from dashboards.arms import COSTS, Arm, Summary, group_arms, holds, label_of
-from dashboards.bootstrap import Bootstrap, Evidence
-from dashboards.contrasts import Contrast, interactions, main_effects, match_baselines
-from dashboards.fairness import confounds, enter_scores, enter_tuning
-from dashboards.health import flaws_of
-from dashboards.published import published_scores
-from search_spaces.plan import Plan
-from trainable.config import REPLICATE_AXES
+from dashboards.analysis.arms import COSTS, Arm, Summary, group_arms, holds, label_of
+from dashboards.analysis.bootstrap import Bootstrap, Evidence
+from dashboards.analysis.contrasts import Contrast, interactions, main_effects, match_baselines
+from dashboards.analysis.fairness import confounds, enter_scores, enter_tuning
+from dashboards.analysis.health import flaws_of
+from dashboards.analysis.published import published_scores
+from search_spaces.plan.trials import Plan
 from trainable.corpus.image_ids import some_of
 from trainable.metrics.registry import HEADLINES, headline_of
+from trainable.settings.definitions import REPLICATE_AXES
 from trainable.store import Store
 
 if TYPE_CHECKING:

@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from search_spaces.format_1 import find_splits
-from search_spaces.plan import Plan
+from search_spaces.plan.format_1 import with_splits
+from search_spaces.plan.state import SweepState
+from search_spaces.plan.trials import Plan
 from trainable.errors import DamagedError
 from trainable.keys import KEY_PATTERN, key_of
-from trainable.leases import claimed
 from trainable.store import Store
+from trainable.workspace.paths import SWEEPS, TRIALS
 
-_FOLDER = "sweeps"
 _FILE = re.compile(rf"{KEY_PATTERN.pattern}-{KEY_PATTERN.pattern}\.json")
 
 
@@ -23,7 +23,7 @@ def write_manifest(store: Store, plan: Plan) -> None:
         # One of format 1 stays for as long as it has results of its own, such as those under outdated keys.
         listed = _read(store, [earlier], lambda error: None).get(earlier, {"trials": []})["trials"]
         lacking = {trial["key"] for trial in listed} - {trial.key for trial in plan.trials}
-        if lacking.isdisjoint(store.names("trials")):
+        if lacking.isdisjoint(store.names(TRIALS)):
             store.delete(earlier)
 
 
@@ -33,25 +33,23 @@ def manifest_path(plan: Plan) -> str:
 
 def manifest_paths(store: Store, name: str | None = None) -> list[str]:
     prefix = "" if name is None else key_of(name)
-    files = filter(_FILE.fullmatch, store.names(_FOLDER))
-    return [f"{_FOLDER}/{file}" for file in files if file.startswith(prefix)]
+    files = filter(_FILE.fullmatch, store.names(SWEEPS))
+    return [f"{SWEEPS}/{file}" for file in files if file.startswith(prefix)]
 
 
 def read_manifests(
     store: Store, name: str | None = None, on_damage: Callable[[DamagedError], None] = lambda error: None
 ) -> list[Plan]:
     """The latest last. A damaged one is left out."""
-    stored, live = _read(store, manifest_paths(store, name), on_damage), claimed(store)
-    plans = [Plan.from_json(plan, store, live) for plan in stored.values()]
-    if earlier := [plan for plan in plans if plan.format == 1]:
-        others = stored if name is None else _read(store, manifest_paths(store), lambda error: None)
-        for plan in earlier:
-            find_splits(plan, list(others.values()), store)
-    return plans
+    stored, state = _read(store, manifest_paths(store, name), on_damage), SweepState(store)
+    plans = [state.plan(plan) for plan in stored.values()]
+    if name is not None and any(plan.format == 1 for plan in plans):
+        stored = _read(store, manifest_paths(store), lambda error: None)
+    return [with_splits(plan, list(stored.values()), store) if plan.format == 1 else plan for plan in plans]
 
 
 def _path(name: str, variant: str) -> str:
-    return f"{_FOLDER}/{key_of(name)}-{variant}.json"
+    return f"{SWEEPS}/{key_of(name)}-{variant}.json"
 
 
 def _read(store: Store, paths: list[str], on_damage: Callable[[DamagedError], None]) -> dict[str, Any]:

@@ -11,11 +11,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from search_spaces.loading import preset_names
-from search_spaces.schema import Range, Resources, Sweep
-from trainable.config import DEFINITIONS, Settings
+from search_spaces.file.loading import preset_names
+from search_spaces.file.schema import Range, Resources, Sweep
 from trainable.preparation.data_config import DataConfig, Demo, Splits
-from trainable.recipes import PAPER, SMALLER, resolve
+from trainable.settings.definitions import DEFINITIONS, Settings
+from trainable.settings.recipes import PAPER, SMALLER, resolve
 
 _SECTIONS: dict[str, type[BaseModel]] = {
     "": Sweep,

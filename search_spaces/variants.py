@@ -1,9 +1,9 @@
 """Tells apart the runs that share a sweep's name: those of other files, or with another `--set`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from search_spaces.plan import Plan
+from search_spaces.plan.trials import Plan, Trial
 from trainable.errors import InputError
 from trainable.keys import key_of
 
@@ -12,10 +12,10 @@ def current_variants(plans: Sequence[Plan]) -> list[Plan]:
     """Without those that a later run of the same options holds whole, as after the sweep file has moved."""
 
     def is_held(plan: Plan, later: Plan) -> bool:
-        is_alike = (plan.name, sorted(plan.overrides)) == (later.name, sorted(later.overrides))
-        started = {trial.key for trial in plan.trials if trial.record}
+        options = [(each.name, sorted(each.overrides), each.baseline) for each in (plan, later)]
+        started = _results(trial for trial in plan.trials if trial.record)
         is_same_data = bool(started) or plan.data == later.data
-        return is_alike and is_same_data and started <= {trial.key for trial in later.trials}
+        return options[0] == options[1] and is_same_data and started <= _results(later.trials)
 
     return [
         plan
@@ -33,7 +33,7 @@ def choose_variant(plans: Sequence[Plan], overrides: Sequence[str]) -> Plan:
     best = [
         plan
         for plan in fitting
-        if not any(other.command == plan.command and _rank(other) > _rank(plan) for other in fitting)
+        if not any(is_same_command(other, plan) and _rank(other) > _rank(plan) for other in fitting)
     ]
     if len(best) == 1:
         return best[0]
@@ -52,3 +52,13 @@ def report_name(plan: Plan, has_namesake: bool, split: str) -> str:
 
 def _rank(plan: Plan) -> tuple[int, bool]:
     return plan.format, not plan.problems
+
+
+def is_same_command(one: Plan, other: Plan) -> bool:
+    """The same file may be named by another path, and the same path may be typed in a moved folder."""
+    return one.origin == other.origin or one.command == other.command
+
+
+def _results(trials: Iterable[Trial]) -> set[tuple[str, str]]:
+    """Sweeps that share their trials may still differ in the test split."""
+    return {(trial.key, name) for trial in trials for name in trial.evaluations.values()}

@@ -1,4 +1,4 @@
-"""Running sweeps. The commands are also functions: `sweeps.run("demo")` gives a pandas DataFrame."""
+"""Running sweeps. `capsweep` gives the same functions."""
 
 from sweeps.api import caption, clean, plan, report, run, score, status, train, ui
 

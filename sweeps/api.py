@@ -1,4 +1,4 @@
-"""The commands as functions. They print nothing, and raise `trainable.errors.InputError` on bad input.
+"""The commands as functions. They print nothing, and raise `InputError` on bad input.
 
 `overrides` and `only` are mappings, or lists of `key=value` as on the command line. Each function imports
 what it needs, because `capsweep --help` imports this module.
@@ -15,7 +15,7 @@ from trainable.progress import SILENT, Progress
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from search_spaces.overrides import Assignments
+    from search_spaces.file.overrides import Assignments
 
 WORKSPACE = "capsweep-workspace"
 
@@ -66,8 +66,8 @@ def plan(
 ) -> DataFrame:
     """The sweep's trials. `attrs["problems"]` would stop any run, `attrs["problems_here"]` a local one."""
     from dashboards.table import trials_frame
-    from sweeps.capacity import planned_problems
     from sweeps.request import Request
+    from sweeps.scheduling.capacity import planned_problems
 
     planner = Request(sweep, workspace, overrides, only).planner
     planned = planner.plan()
@@ -105,7 +105,7 @@ def report(
     folder: str | Path | None = None,
 ) -> DataFrame:
     """The table, with replicates pooled. With `folder`, also write the HTML report, tables and figures."""
-    from dashboards.report import write_report
+    from dashboards.report.folder import write_report
     from dashboards.table import Table
     from sweeps.request import Request
 
@@ -141,14 +141,14 @@ def score(
 
 
 def caption(trial: str, *images: str | Path, workspace: str | Path = WORKSPACE) -> DataFrame:
-    """The best captions of each image, with their plans."""
+    """The best captions of each image, with their tags in the column `plan`."""
     import pandas as pd
 
-    from trainable.inference import caption_images
     from trainable.store import Store
+    from trainable.trial.inference import caption_images
 
     rows = [
-        {"image": str(image), "rank": rank, "caption": found.text, "plan": list(found.plan)}
+        {"image": str(image), "rank": rank, "caption": found.text, "plan": list(found.tags)}
         for image, captions in zip(images, caption_images(Store(workspace), trial, images), strict=True)
         for rank, found in enumerate(captions, 1)
     ]
@@ -178,7 +178,7 @@ def ui(
 ) -> None:
     """Serve MLflow's UI until interrupted. `announce` is given the link."""
     from dashboards.tracking.ui import serve
-    from search_spaces.loading import is_sweep, load_sweep
+    from search_spaces.file.loading import is_sweep, load_sweep
     from trainable.store import Store
 
     name, tracking_uri = None if sweep is None else str(sweep), None

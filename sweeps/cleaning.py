@@ -6,32 +6,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from search_spaces.manifests import manifest_path, read_manifests
-from search_spaces.plan import Plan
+from search_spaces.plan.trials import Plan
 from trainable.errors import DamagedError, InputError
 from trainable.keys import KEY_PATTERN
-from trainable.leases import EVERYTHING, claim
 from trainable.preparation.prepared import Inputs
-from trainable.records import read_record
 from trainable.store import PARTIAL_SUFFIX, Store
-from trainable.stored_folders import LISTING, listed_files
+from trainable.workspace import paths
+from trainable.workspace.folders import LISTING, listed_files
+from trainable.workspace.leases import EVERYTHING, claim
+from trainable.workspace.records import read_record
 
-_KEY = KEY_PATTERN.pattern
 _UNFINISHED = rf"(?:\.[0-9a-f]{{8}}{re.escape(PARTIAL_SUFFIX)})?"
-# The workspace may also be the user's own folder. Each pattern's group is kept or deleted whole.
-_RESULTS = {
-    "trials": rf"({_KEY})/(?:record\.json|(?:val|test-{_KEY})/(?:captions\.json|\w+-{_KEY}\.npz))",
-    "models": rf"({_KEY})/(?:(?:done|owner)\.json|(?:weights|checkpoint-\d{{12}})\.npz)",
-    "prepared/features": rf"({_KEY}\.h5)",
-    "prepared/splits": rf"({_KEY}\.json)",
-    "prepared/text": rf"({_KEY}/(?:layout\.json|(?:train|val|test)-{_KEY}\.npz))",
-}
 # Small beside what they cost to make, so they stay for as long as any sweep does.
-_CACHES = {
-    "studies": rf"({_KEY}\.json)",
-    "prepared/annotations": rf"({_KEY}/{_KEY}\.parquet)",
-    "prepared/vocabularies": rf"({_KEY}\.json)",
-}
-_PARSERS = "prepared/parsers"
+_CACHES = (paths.STUDIES, paths.ANNOTATIONS, paths.VOCABULARIES)
 
 
 def clean_store(
@@ -65,9 +52,9 @@ def _unreferenced(store: Store, forget: Sequence[str]) -> Iterator[tuple[str, st
         raise InputError(f"--forget: this workspace has no sweep '{unknown.pop()}'. It has: {names}.")
     gone = [manifest_path(plan) for plan in plans if plan.name in forget or plan.reference in forget]
     plans = [plan for plan in plans if manifest_path(plan) not in gone]
-    kept, manifests = _referenced(store, plans), store.sizes("sweeps")
+    kept, manifests = _referenced(store, plans), store.sizes(paths.SWEEPS)
     yield from ((path, path, manifests[path]) for path in gone)
-    for folder, pattern in (_RESULTS | _CACHES).items():
+    for folder, pattern in paths.OWN_FILES.items():
         for path, size in store.sizes(folder).items():
             if own := re.fullmatch(f"{folder}/{pattern}{_UNFINISHED}", path):
                 unit = f"{folder}/{own[1]}"
@@ -85,21 +72,21 @@ def _referenced(store: Store, plans: Sequence[Plan]) -> set[str]:
     kept |= {path for trial in trials for path in trial.splits.values()}
     studies = {study.key for plan in plans for study in plan.studies}
     listed = {trial.key: trial.models for trial in trials}
-    for key in filter(KEY_PATTERN.fullmatch, store.names("trials")):
+    for key in filter(KEY_PATTERN.fullmatch, store.names(paths.TRIALS)):
         record = read_record(store, key)
         # A manifest may be older than a study's latest attempts, and a reopened study may return to a value.
         if record and (key in listed or studies.intersection(record.searches)):
             listed[key] = (*listed.get(key, ()), *record.models)
             kept |= set(Inputs(**record.inputs).paths if record.inputs else ())
-    models = {f"models/{key}" for keys in listed.values() for key in keys}
-    return kept | models | {f"trials/{key}" for key in listed}
+    models = {paths.model_folder(key) for keys in listed.values() for key in keys}
+    return kept | models | {f"{paths.TRIALS}/{key}" for key in listed}
 
 
 def _parsers(store: Store) -> Iterator[tuple[str, str, int]]:
-    sizes = store.sizes(_PARSERS)
-    for name in store.names(_PARSERS):
-        folder = f"{_PARSERS}/{name}"
-        if re.fullmatch(rf"{_KEY}|demo-\d+", name):
+    sizes = store.sizes(paths.PARSERS)
+    for name in store.names(paths.PARSERS):
+        folder = f"{paths.PARSERS}/{name}"
+        if re.fullmatch(rf"{KEY_PATTERN.pattern}|demo-\d+", name):
             with suppress(DamagedError):
-                paths = [f"{folder}/{file}" for file in (LISTING, *listed_files(store, folder))]
-                yield from ((folder, path, sizes[path]) for path in paths if path in sizes)
+                files = [f"{folder}/{file}" for file in (LISTING, *listed_files(store, folder))]
+                yield from ((folder, path, sizes[path]) for path in files if path in sizes)

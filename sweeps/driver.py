@@ -7,23 +7,26 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from dashboards.report import write_report
+from dashboards.report.folder import write_report
 from dashboards.table import Table
 from dashboards.tracking.mirror import Mirror
-from search_spaces.plan import Plan, Trial
-from search_spaces.planner import Planner
-from sweeps.capacity import Machine, misfits, this_machine
-from sweeps.forecast import Forecaster
-from sweeps.jobs import Jobs
-from sweeps.ray_session import is_cluster, ray_session
-from sweeps.repair import repair
+from search_spaces.plan.planner import Planner
+from search_spaces.plan.state import SweepState
+from search_spaces.plan.trials import Plan, Trial
+from sweeps.cluster.annotation import ClusterWorkers
+from sweeps.cluster.session import is_cluster, ray_session
 from sweeps.request import Request
-from sweeps.scheduler import RETRY_SECONDS, Scheduler
-from sweeps.watcher import Watcher
+from sweeps.scheduling.capacity import Machine, misfits, this_machine
+from sweeps.scheduling.forecast import Forecaster
+from sweeps.scheduling.jobs import Jobs
+from sweeps.scheduling.repair import repair
+from sweeps.scheduling.scheduler import RETRY_SECONDS, Scheduler
+from sweeps.scheduling.watcher import Watcher
 from trainable.errors import InputError, SupersededError
-from trainable.leases import Lease, claim
 from trainable.progress import Progress
-from trainable.trial import Update, run_trial
+from trainable.syntax.annotators.dispatch import LocalWorkers
+from trainable.trial.running import Update, run_trial
+from trainable.workspace.leases import Lease, claim
 
 _CLOSING_SECONDS = 3.0
 
@@ -48,30 +51,17 @@ def run_sweep(request: Request, address: str | None = None, foreground: bool = F
     claims = {trial.models[0] for trial in plan.trials if trial.models and not trial.search} | {
         study.key for study in plan.studies
     }
-    planner.availability.fetch([cell.settings for cell in planner.cells])
+    planner.availability.fetch([cell.settings.used for cell in planner.cells])
     with claim(store, claims, progress) as lease:
-        planner.forget()  # another driver may have worked until now
-        planner.claimed = set()
-        plan = planner.plan()
+        plan = planner.plan(SweepState(store, live=()))  # another driver may have worked until now
         if repair(store, plan, progress):
-            planner.forget()
-            planner.claimed = set()
-            plan = planner.plan()
+            plan = planner.plan(SweepState(store, live=()))
         for metric, reason in plan.unavailable.items():
             progress.note(f"Leaving out {metric}: {reason}")
         images, captions = planner.sources.skipped
         if images:
             progress.note(f"Skipping {captions:,} captions of {images:,} images that are in no split.")
-        jobs = Jobs(planner, not foreground and is_cluster(address), address)
-        # A failed attempt is prepared when it is retried, where it cannot stop the others.
-        due = [
-            trial
-            for trial in plan.trials
-            if trial.needs_work and not (trial.study and trial.state == "failed")
-        ]
-        jobs.prepare(
-            due + [t for study in plan.studies if not study.is_done for t in planner.extremes[study.key]]
-        )
+        jobs = _prepared_jobs(planner, plan, address, not foreground and is_cluster(address))
         mirror = Mirror(store, planner.sweep.tracking_uri, progress)
         try:
             execute = (
@@ -82,7 +72,6 @@ def run_sweep(request: Request, address: str | None = None, foreground: bool = F
             if not foreground:
                 whole = table
                 if planner.filters:  # the stored report is of the sweep, not of the part that just ran
-                    planner.forget()
                     whole = Table.of(planner.plan(whole=True), store, planner.splits[-1])
                 report = write_report(whole, request.report_folder(plan))
                 mirror.summarize(plan, report.parent)
@@ -91,6 +80,18 @@ def run_sweep(request: Request, address: str | None = None, foreground: bool = F
             mirror.close(_CLOSING_SECONDS)
             raise
     return Outcome(plan, table, report)
+
+
+def _prepared_jobs(planner: Planner, plan: Plan, address: str | None, is_distributed: bool) -> Jobs:
+    limit = planner.sweep.resources.max_concurrent
+    workers = ClusterWorkers(limit, address, planner.store) if is_distributed else LocalWorkers(limit)
+    jobs = Jobs(planner, workers, is_distributed)
+    # A failed attempt is prepared when it is retried, where it cannot stop the others.
+    due = [
+        trial for trial in plan.trials if trial.needs_work and not (trial.study and trial.state == "failed")
+    ]
+    jobs.prepare(due + [trial for study in plan.studies if not study.is_done for trial in study.extremes])
+    return jobs
 
 
 def _work(
@@ -139,8 +140,8 @@ def _run_on_ray(
     planner: Planner, address: str | None, lease: str, progress: Progress, scheduler: Scheduler
 ) -> None:
     with ray_session(address) as scratch:
-        from sweeps.placement import check_nodes, place
-        from sweeps.tuner import tune_trials
+        from sweeps.cluster.placement import check_nodes, place
+        from sweeps.cluster.tuner import tune_trials
 
         is_private, wanted = not is_cluster(address), planner.sweep.resources
         if not is_private:
@@ -158,7 +159,7 @@ def _machines(planner: Planner, address: str | None, foreground: bool, progress:
     if foreground or not is_cluster(address):
         return [this_machine(uses_gpus=foreground or planner.sweep.resources.gpus != 0)]
     with ray_session(address):
-        from sweeps.placement import cluster_machines
+        from sweeps.cluster.placement import cluster_machines
 
         return cluster_machines(planner.sweep.resources, progress)
 

@@ -5,18 +5,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from search_spaces.loading import PRESETS, is_sweep, load_sweep, sweep_file
+from search_spaces.file.loading import PRESETS, is_sweep, load_sweep, sweep_file
+from search_spaces.file.overrides import Assignments, as_texts, parse_filters
 from search_spaces.manifests import manifest_paths, read_manifests
-from search_spaces.overrides import Assignments, as_texts, parse_filters
-from search_spaces.plan import Plan
-from search_spaces.planner import Planner
-from search_spaces.variants import choose_variant, current_variants, report_name
+from search_spaces.plan.planner import Planner
+from search_spaces.plan.trials import Plan
+from search_spaces.variants import choose_variant, current_variants, is_same_command, report_name
 from trainable.credentials import without_credentials
 from trainable.errors import DamagedError, InputError
 from trainable.keys import key_of
 from trainable.preparation.sources import Sources
 from trainable.progress import SILENT, Progress
 from trainable.store import Store
+from trainable.workspace.paths import REPORTS
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Request:
         # Results of an earlier format give way to the current ones in the folder of their name.
         namesakes = [other for other in current_variants([*others, plan])[:-1] if other.format >= plan.format]
         split = "test" if self.test else "val"
-        return self.store.local_root / "reports" / report_name(plan, bool(namesakes), split)
+        return self.store.local_root / REPORTS / report_name(plan, bool(namesakes), split)
 
     def results(self) -> Plan:
         """The sweep as its file and data now define it or, without those, as it was run."""
@@ -108,7 +109,7 @@ class Request:
     def _point_to_outdated(self, plan: Plan) -> None:
         runs = [run for run in read_manifests(self.store, plan.name) if run.format == 1]
         for run in current_variants([*runs, plan])[:-1]:
-            if run.command == plan.command:
+            if is_same_command(run, plan):
                 self.progress.note(
                     "An earlier version of capsweep left results that no longer count for this sweep. "
                     f"To see them: capsweep report {shlex.quote(run.reference)}"

@@ -19,8 +19,8 @@ import psutil
 from dashboards.table import Table
 from search_spaces.manifests import read_manifests
 from tests.processes import CAPSWEEP, end_tree, mlflow_runs, mlflow_server, ray_cluster, s3_server
-from trainable.records import captions_path, weights_path
 from trainable.store import Store
+from trainable.workspace.paths import captions_path, weights_path
 
 SWEEP = {
     "data": {"demo": {"images": 60}},

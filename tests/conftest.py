@@ -37,7 +37,7 @@ def grammar_model(tmp_path_factory):
 @pytest.fixture
 def settled(monkeypatch):
     """Files count as old at once. Wait a tick of the clock before editing one."""
-    monkeypatch.setattr("trainable.snapshots._SETTLING_NS", 0)
+    monkeypatch.setattr("trainable.workspace.cache._SETTLING_NS", 0)
 
 
 class Notes(Progress):

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from sweeps.ray_session import environment, keeping_to_this_machine, private_variables
+from sweeps.cluster.session import environment, keeping_to_this_machine, private_variables
 
 CAPSWEEP = [sys.executable, "-m", "sweeps"]
 # A corpus and models that train in a fraction of a second.

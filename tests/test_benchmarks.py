@@ -2,7 +2,7 @@
 
 from benchmarks import gpu
 from benchmarks.packing import packing
-from trainable.recipes import resolve
+from trainable.settings.recipes import resolve
 from trainable.store import Store
 
 TINY = {"model": "butd", "size": "tiny"}

@@ -3,6 +3,9 @@
 import ctypes
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -26,6 +29,24 @@ def _multiplies_bf16(device: torch.device) -> bool:
     limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "ALL").upper()
     allowed = any(name in limit for name in ("ALL", "DEFAULT", "BF16", "FP16", "AMX", "AVX10"))
     return bool(allowed and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported())
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """No autocast, and no TF32 or bf16 inside fp32 kernels. A GPU's convolutions use TF32 by default."""
+    backends: Any = torch.backends
+    switches = (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv)
+    reduced = [(each, each.fp32_precision) for each in switches if each.fp32_precision in ("tf32", "bf16")]
+    try:
+        for switch, _ in reduced:
+            switch.fp32_precision = "ieee"
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        for switch, precision in reduced:
+            switch.fp32_precision = "none"  # it may only have followed its backend's switch
+            if switch.fp32_precision != precision:
+                switch.fp32_precision = precision
 
 
 def tune_process() -> None:

@@ -51,8 +51,8 @@ class Store:
         self.local_root = node_cache() / key_of(self.location) if self.is_remote else Path(self._root)
         try:
             marker: Any = {"format": FORMAT_VERSION} if is_cache else self.read_json(_FORMAT_FILE)
-            # Without its marker, a workspace that holds results may be of any age.
-            self.first_format = 1 if marker is None and self.exists("models") else FORMAT_VERSION
+            # Without its marker, a folder that holds anything may be a workspace of any age.
+            self.first_format = 1 if marker is None and self.names("") else FORMAT_VERSION
         except OSError as error:
             raise self._refusal("cannot be read", error) from None
         self.is_workspace, self._format = marker is not None, 0
@@ -155,6 +155,7 @@ class Store:
             self._before_change()
             if self.is_remote:
                 fs.copy_files(str(scratch), self._full(path), destination_filesystem=self._fs)
+                target.unlink(missing_ok=True)  # this node's copy of what was there
             else:
                 with scratch.open("rb") as file:
                     os.fsync(file.fileno())  # or a power cut could leave the name without the bytes

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from dashboards.tracking.parameters import data_of
 from dashboards.tracking.runs import NAME_TAG, PARENT_TAG, PATHS_TAG, TABLE_TAG, WantedRun
 from dashboards.tracking.tracker import Tracker
-from search_spaces.labels import label
+from search_spaces.plan.labels import label
 
 if TYPE_CHECKING:
     from mlflow.entities import Run

@@ -1,15 +1,16 @@
-"""MLflow's SQLite file, and a list beside it of what was last mirrored.
+"""MLflow's SQLite file, and this machine's memory of what was last mirrored.
 
-Importing MLflow takes seconds, which the list spares a sweep that is already mirrored.
+Importing MLflow takes seconds, which that memory spares a sweep that is already mirrored.
 """
 
-import json
 import shutil
 import tempfile
 import threading
 import uuid
-from contextlib import suppress
 from pathlib import Path
+
+from trainable.keys import key_of
+from trainable.workspace.cache import recall, remember, stamp
 
 _MIGRATING = threading.Lock()  # Alembic keeps its state in globals
 Mirrored = dict[str, dict[str, str | None]]  # sweep -> run key -> digest, or None if it needs another look
@@ -19,7 +20,7 @@ class Database:
     """Hold the tracker's lock while using it."""
 
     def __init__(self, path: Path, artifacts: Path) -> None:
-        self.path, self._artifacts, self._list = path, artifacts, Path(f"{path}.mirrored.json")
+        self.path, self._artifacts, self._entry = path, artifacts, key_of("mirrored", str(path))
 
     def create_if_absent(self) -> None:
         """Migrations are not transactional, so they run on another file."""
@@ -39,21 +40,14 @@ class Database:
 
     def mirrored(self) -> Mirrored:
         """Empty if anything but a mirror has touched the database since."""
-        with suppress(OSError, ValueError, TypeError):
-            stamp, mirrored = json.loads(self._list.read_bytes())
-            if stamp == self._stamp():
-                return dict(mirrored)
-        return {}
+        state, mirrored = recall(self._entry) or (None, {})
+        return mirrored if state == self._state() else {}
 
     def remember(self, mirrored: Mirrored) -> None:
-        self._list.write_text(json.dumps([self._stamp(), mirrored]))
+        remember(self._entry, [self._state(), mirrored])
 
-    def forget(self) -> None:
-        self._list.unlink(missing_ok=True)
-
-    def _stamp(self) -> list[int]:
-        state = self.path.stat()
-        return [state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns, self._artifacts.is_dir()]
+    def _state(self) -> list[object]:
+        return [stamp(self.path)[0], self._artifacts.is_dir()]
 
 
 def sqlite_uri(path: Path) -> str:

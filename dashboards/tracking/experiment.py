@@ -16,8 +16,9 @@ from dashboards.tracking.view import VIEW_TAG
 from dashboards.tracking.writer import can_become, milliseconds, write_files, write_values
 from trainable.errors import DamagedError
 from trainable.keys import key_of
-from trainable.leases import claimed
 from trainable.store import Store
+from trainable.workspace.leases import claimed
+from trainable.workspace.paths import TRACKING
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
@@ -30,7 +31,7 @@ class Experiment:
     def __init__(self, store: Store, tracker: Tracker, name: str, view: str) -> None:
         self._store, self._tracker = store, tracker
         # What users add to the default database is also kept in the workspace, since it cannot be rebuilt.
-        self._backup_path = f"tracking/{key_of(name)}-additions.json"
+        self._backup_path = f"{TRACKING}/{key_of(name)}-additions.json"
         self._backup: dict[str, Any] = {"tags": {}, "runs": {}}
         with suppress(DamagedError):  # a damaged one is written again
             self._backup |= (tracker.is_default and store.read_json(self._backup_path)) or {}

@@ -6,14 +6,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
 from dashboards.tracking.experiment import Experiment
 from dashboards.tracking.sweep import MirroredSweep
 from dashboards.tracking.tracker import THREAD_NAME, Tracker
-from search_spaces.plan import Plan, Trial
+from search_spaces.plan.trials import Plan, Trial
 from trainable.credentials import without_credentials
 from trainable.keys import key_of
 from trainable.progress import SILENT, Progress
@@ -42,7 +41,9 @@ class Mirror:
 
     def submit(self, plan: Plan, trials: Iterable[Trial] | None = None) -> None:
         """Queue the present state of `trials` and their studies, or of the whole plan."""
-        part = _copy(plan, plan.trials if trials is None else trials)
+        chosen = plan.trials if trials is None else tuple(trials)
+        studies = {trial.study for trial in chosen}
+        part = replace(plan, trials=chosen, studies=tuple(s for s in plan.studies if s.key in studies))
         self._post(plan.name, lambda sweep: sweep.add(part, is_whole=trials is None))
 
     def summarize(self, plan: Plan, report_folder: Path) -> None:
@@ -144,17 +145,6 @@ class Mirror:
                     database.remember(mirrored | {entry: known | digests | dict.fromkeys(unsettled)})
         sweep.changed = set()
         return True
-
-
-def _copy(plan: Plan, trials: Iterable[Trial]) -> Plan:
-    """These trials and their studies, out of reach of the driver's later changes."""
-    copies = [replace(trial) for trial in trials]
-    for trial in copies:
-        if record := trial.record:  # a deep copy of every epoch would hold the driver up
-            history = {stage: list(epochs) for stage, epochs in record.history.items()}
-            trial.record = replace(record, history=history, scores=deepcopy(record.scores))
-    studies = {trial.study for trial in copies}
-    return replace(plan, trials=copies, studies=deepcopy([s for s in plan.studies if s.key in studies]))
 
 
 def _cause(error: Exception) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from search_spaces.labels import label
+from search_spaces.plan.labels import label
 
 
 def run_name(settings: Mapping[str, Any], names: Sequence[str]) -> str:

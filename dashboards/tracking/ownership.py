@@ -9,8 +9,9 @@ from dashboards.tracking.runs import KEY_TAG
 from trainable.credentials import without_credentials
 from trainable.errors import InputError
 from trainable.keys import key_of
-from trainable.records import read_record
 from trainable.store import Store
+from trainable.workspace.paths import TRACKING
+from trainable.workspace.records import read_record
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
@@ -24,7 +25,7 @@ def identify(store: Store, name: str, experiment_tags: Mapping[str, str]) -> tup
     A moved workspace keeps its id, and a copy takes a new one. The tag names the place that last used an id.
     It gives away a twin that cannot be seen from here, such as one on another machine.
     """
-    path, location = f"tracking/{key_of(name)}.json", without_credentials(store.location)
+    path, location = f"{TRACKING}/{key_of(name)}.json", without_credentials(store.location)
     place = key_of(socket.gethostname(), location)
     try:
         stored = store.read_json(path) or {"ids": [], "places": [], "location": location}

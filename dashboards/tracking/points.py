@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dashboards.tracking.names import metric_name
-from search_spaces.plan import Trial
-from trainable.records import Epoch, Record
+from search_spaces.plan.trials import Trial
+from trainable.workspace.records import Epoch, Record
 
 _VALIDATED = ("Bleu_4", "CIDEr")
 # An epoch that is trained again takes another time, so its duration would contradict the first point.

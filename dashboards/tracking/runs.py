@@ -9,11 +9,12 @@ from pathlib import Path
 
 from dashboards.tracking.parameters import LONGEST_VALUE
 from dashboards.tracking.points import Point, accepted, curves, foreign_scores, results
-from search_spaces.plan import Study, Trial
+from search_spaces.plan.trials import Study, Trial
 from trainable.credentials import without_credentials
 from trainable.keys import key_of
-from trainable.records import Record, captions_path
 from trainable.store import Store
+from trainable.workspace.paths import captions_path
+from trainable.workspace.records import Record
 
 KEY_TAG = "capsweep.key"
 NAME_TAG = "capsweep.name"  # the name that the mirror gave; any other is the user's

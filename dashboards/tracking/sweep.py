@@ -10,12 +10,13 @@ from dashboards.tracking.names import run_name
 from dashboards.tracking.parameters import parameters
 from dashboards.tracking.runs import WantedRun, study_run, summary_run, trial_run
 from dashboards.tracking.view import saved_view
-from search_spaces.labels import differing
 from search_spaces.manifests import read_manifests
-from search_spaces.plan import Plan, Study, Trial
+from search_spaces.plan.labels import differing
+from search_spaces.plan.trials import Plan, Study, Trial
 from trainable.errors import DamagedError
 from trainable.keys import key_of
 from trainable.store import Store
+from trainable.workspace.paths import REPORTS
 
 
 class MirroredSweep:
@@ -33,7 +34,7 @@ class MirroredSweep:
         self._live_studies: set[str | None] = set()
         # Report folder -> its summary run. It is stored, so that a lost summary can be rebuilt too.
         self._reports: dict[str, dict[str, Any]] = {}
-        self._reports_path = f"reports/summary-{key_of(name)}.json"
+        self._reports_path = f"{REPORTS}/summary-{key_of(name)}.json"
         self._read_reports()
         for plan in read_manifests(store, name):
             self._add_columns(plan)

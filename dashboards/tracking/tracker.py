@@ -15,6 +15,7 @@ from dashboards.tracking.database import Database, sqlite_uri
 from trainable.credentials import without_credentials
 from trainable.keys import key_of
 from trainable.store import Store
+from trainable.workspace.paths import MLFLOW
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -41,7 +42,7 @@ _MOVED_TAG = "capsweep.moved"
 class Tracker:
     def __init__(self, store: Store, tracking_uri: str | None) -> None:
         self._given = (tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or "").strip()
-        self._folder = store.local_root / "mlflow"
+        self._folder = store.local_root / MLFLOW
         path = default = self._folder / "mlflow.db"
         if is_file := self._given.startswith("sqlite:///") and "?" not in self._given:
             path = Path(self._given.removeprefix("sqlite:///")).expanduser().resolve()

@@ -20,9 +20,9 @@ from dashboards.tracking.view import page_of
 from search_spaces.manifests import read_manifests
 from trainable.credentials import without_credentials
 from trainable.errors import InputError
-from trainable.leases import claimed
 from trainable.progress import Progress
 from trainable.store import Store
+from trainable.workspace.leases import claimed
 
 HOST = "127.0.0.1"
 _LIGHT = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_ENABLE_AI_GATEWAY": "false"}
@@ -52,7 +52,7 @@ def serve(
         _check_port(port)
     with suppress(KeyboardInterrupt), _interrupted_by_signals():
         if tracker.database:
-            tracker.database.forget()
+            tracker.database.remember({})
         mirror, problem = _catch_up(store, tracking_uri, sweep)
         if chosen[-1].name not in mirror.experiments:
             raise InputError(problem)

@@ -3,10 +3,10 @@ from functools import partial
 import pytest
 
 from benchmarks.simulated_sweep import add_study, simulate_sweep
-from dashboards.report import write_report
+from dashboards.report.folder import write_report
 from dashboards.table import Table
-from trainable.records import captions_path
 from trainable.store import Store
+from trainable.workspace.paths import captions_path
 
 AWKWARD = r"<script>document.title='run'</script> S[dcl]\NP | a_b [bold]x[/] $^ 100% & #~{ é 猫"
 

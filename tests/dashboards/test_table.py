@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from benchmarks.simulated_sweep import simulate_sweep
-from dashboards.bootstrap import read_statistics
-from dashboards.finding import finding
+from dashboards.analysis.bootstrap import read_statistics
+from dashboards.analysis.uncertainty import draw_weights
+from dashboards.report.finding import finding
 from dashboards.table import Table, trials_frame
-from dashboards.uncertainty import draw_weights
 from trainable.metrics.registry import METRICS
-from trainable.records import statistics_path
+from trainable.workspace.paths import statistics_path
 
 PLANNING = {"planning": ["standard", "interleave"]}
 

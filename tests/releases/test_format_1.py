@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import tarfile
 from pathlib import Path
 
@@ -10,9 +9,12 @@ import pandas as pd
 import pytest
 
 import sweeps
+from search_spaces.manifests import read_manifests
 from sweeps.request import Request
 from tests.releases.write_workspace import SWEEPS
 from trainable.keys import key_of
+from trainable.preparation.prepared import read_split
+from trainable.store import Store
 
 WORKSPACE = Path("capsweep-workspace")
 
@@ -87,12 +89,49 @@ def test_only_wrong_results_get_new_keys_and_they_can_still_be_seen(name, is_kep
     assert sweeps.status(f"{name}.yaml").equals(now)
 
 
+def test_a_lost_held_out_split_is_rebuilt_under_its_old_key():
+    before, (trial,) = weights(), Request("pairs.yaml", WORKSPACE).planner.plan().trials
+    (WORKSPACE / trial.splits["train"]).unlink()
+    read_split.cache_clear()
+    assert sweeps.train("pairs.yaml").key[0] == trial.key
+    assert weights() == before and (WORKSPACE / trial.splits["train"]).exists()
+
+
+def edit_manifest(name, change):
+    (file,) = WORKSPACE.glob(f"sweeps/{key_of(name)}-*")
+    manifest = json.loads(file.read_text())
+    change(manifest["plan"])
+    file.unlink()
+    file.with_name(f"{key_of(name)}-{key_of(manifest['plan']['origin'])}.json").write_text(
+        json.dumps(manifest)
+    )
+
+
+def test_test_scores_that_two_sweeps_could_own_are_shown_for_neither():
+    def forget_test(plan):  # as a later run without --test did
+        for trial in plan["trials"]:
+            del trial["evaluations"]["test"]
+
+    edit_manifest("first", forget_test)
+    assert sweeps.report("first", test=True).CIDEr.notna().all()
+    edit_manifest("second", forget_test)
+    assert sweeps.report("first", test=True).CIDEr.isna().all()
+    assert sweeps.report("first.yaml", test=True).CIDEr.notna().all()
+
+
+def test_in_a_project_that_never_moved_the_name_means_the_new_results():
+    file = Path("stalled.yaml").resolve()
+    edit_manifest("stalled", lambda plan: plan.update(origin=Request(file, WORKSPACE).planner.origin))
+    assert (
+        sweeps.train(file).key.tolist()
+        == sweeps.status("stalled").key.tolist()
+        != released("stalled").key.tolist()
+    )
+    assert len(read_manifests(Store(WORKSPACE), "stalled")) == 2
+
+
 def test_a_manifest_of_the_same_file_gives_way_to_the_new_one():
-    request = Request("pairs.yaml", WORKSPACE)
-    (old,) = WORKSPACE.glob(f"sweeps/{key_of('pairs')}-*")
-    shutil.move(
-        old, old.with_name(f"{key_of('pairs')}-{key_of(request.planner.origin)}.json")
-    )  # as if never moved
+    edit_manifest("pairs", lambda plan: plan.update(origin=Request("pairs.yaml", WORKSPACE).planner.origin))
     sweeps.train("pairs.yaml")
     (new,) = WORKSPACE.glob(f"sweeps/{key_of('pairs')}-*")
     assert json.loads(new.read_text())["plan"]["format"] == 2

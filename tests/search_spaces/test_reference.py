@@ -4,9 +4,9 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from search_spaces.loading import PRESETS
+from search_spaces.file.loading import PRESETS
+from search_spaces.file.yaml_file import read_yaml
 from search_spaces.reference import generated_files, json_schema
-from search_spaces.yaml_file import read_yaml
 
 ROOT = Path(__file__).parents[2]
 

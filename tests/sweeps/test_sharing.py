@@ -11,8 +11,8 @@ import sweeps
 from sweeps.request import Request
 from trainable.corpus.demo import write_demo
 from trainable.errors import InputError
-from trainable.records import Record
 from trainable.store import Store
+from trainable.workspace.records import Record
 
 FILES = {"captions": "captions.json", "features": "features.h5"}
 
@@ -68,6 +68,20 @@ def test_a_name_that_could_mean_two_runs_is_refused_with_a_name_for_each(sweep_f
     assert sweeps.status("idea").key.tolist() == keys[1:]
 
 
+def test_namesakes_that_differ_only_in_their_test_split_stay_two(sweep_file, tmp_path):
+    write_demo(tmp_path, 30)
+    data, folders = {name: f"../{file}" for name, file in FILES.items()}, set()
+    for image in (4, 11):
+        file = sweep_file(f"{image}/idea.yaml", data=data | {"splits": {"test": "test.txt"}})
+        Path(f"{image}/test.txt").write_text(f"{image}\n")
+        sweeps.train(file, test=True)
+        request = Request(file, "capsweep-workspace", test=True)
+        folders.add(request.report_folder(request.results()))
+    with pytest.raises(InputError, match="run in several ways"):
+        sweeps.report("idea", test=True)
+    assert len(folders) == 2
+
+
 def test_a_moved_sweep_file_is_still_one_sweep(sweep_file):
     keys = {sweeps.train(sweep_file(f"{folder}/idea.yaml")).key[0] for folder in "ab"}
     assert sweeps.status("idea").key.tolist() == sweeps.status().key.tolist() == list(keys)
@@ -107,7 +121,11 @@ def test_clean_in_the_users_own_folder_takes_only_what_capsweep_wrote(sweep_file
         path.write_text("mine")
     assert sweeps.clean(workspace=".").empty
     sweeps.clean(workspace=".", forget=["sweep"], delete=True)
-    left = {str(file) for file in Path().glob("*/**/*") if file.is_file() and file.parts[0] != "mlflow"}
+    left = {
+        str(file)
+        for file in Path().glob("*/**/*")
+        if file.is_file() and file.parts[0] not in ("mlflow", "tracking")
+    }
     assert left == {*own, *data.values(), "prepared/features/annotations.conllu"}
 
 

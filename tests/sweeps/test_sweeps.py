@@ -7,10 +7,10 @@ import shutil
 import pytest
 
 import sweeps
-from search_spaces.loading import preset_names
+from search_spaces.file.loading import preset_names
 from search_spaces.manifests import read_manifests
-from sweeps.ray_session import ray_session
-from sweeps.watcher import Watcher
+from sweeps.cluster.session import ray_session
+from sweeps.scheduling.watcher import Watcher
 from tests.processes import QUICK, free_port, mlflow_runs
 from trainable.store import Store
 

@@ -8,10 +8,10 @@ import time
 import numpy as np
 import pytest
 
-from trainable import leases
 from trainable.errors import InputError, SupersededError
-from trainable.ownership import OwnedStore, take_ownership
 from trainable.store import Store
+from trainable.workspace import leases
+from trainable.workspace.ownership import OwnedStore, take_ownership
 
 
 def test_a_write_that_fails_leaves_the_old_content_and_no_litter(tmp_path):
@@ -70,7 +70,8 @@ def test_a_second_driver_is_refused_only_on_the_same_trials(tmp_path):
 
 
 def test_the_lease_of_a_killed_process_clears_itself(tmp_path):
-    code = f"from trainable.leases import *\nwith claim(Store('{tmp_path}'), ['a']): os.kill(os.getpid(), 9)"
+    code = "from trainable.workspace.leases import *\n"
+    code += f"with claim(Store('{tmp_path}'), ['a']): os.kill(os.getpid(), 9)"
     subprocess.run([sys.executable, "-c", code], check=False)
     store = Store(tmp_path)
     assert len(store.names("drivers")) == 1

@@ -9,8 +9,8 @@ from trainable.corpus.caption_tables import table_rows
 from trainable.corpus.image_ids import can_name_image, file_name, image_id, is_file_name, is_same_file
 from trainable.corpus.text_files import is_json, parse_json, read_text
 from trainable.errors import InputError
+from trainable.text.tokenizer import MAX_CAPTION_WORDS
 
-MAX_CAPTION_WORDS = 250
 MAX_CAPTION_CHARACTERS = 5000
 _SPLIT_NAMES = {
     **dict.fromkeys(["train", "training", "restval"], "train"),

@@ -9,9 +9,9 @@ from trainable.decoding.beam_search import BeamSearch
 from trainable.models.butr import Butr
 from trainable.models.inputs import Regions, Sequences
 from trainable.models.protocol import Captioner, Encoded
+from trainable.preparation.region_loader import RegionLoader
 from trainable.text.planning import Caption, Layout
 from trainable.text.vocabulary import END, PAD
-from trainable.training.region_loader import RegionLoader
 
 # By device: the most hypotheses in a batch, and the most pairs of regions (which attention compares).
 _HYPOTHESES = {"cpu": 800, "cuda": 16_000}

@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 
-from trainable.config import Settings
 from trainable.decoding.captioning import Describer, region_batches
 from trainable.metrics.inputs import Outputs
 from trainable.metrics.retrieval import retrieval_ranks
@@ -11,8 +10,9 @@ from trainable.models.butr import Butr
 from trainable.models.inputs import Sequences
 from trainable.models.protocol import Captioner
 from trainable.preparation.prepared import TokenSequences
+from trainable.preparation.region_loader import RegionLoader
+from trainable.settings.definitions import Settings
 from trainable.text.planning import Layout
-from trainable.training.region_loader import RegionLoader
 
 _SENTENCES_AT_ONCE = 500
 
@@ -34,7 +34,7 @@ def generate_outputs(
         text_ranks, image_ranks = _ranks(model, loader, references)
     return Outputs(
         captions=[[caption.text for caption in captions] for captions in found],
-        plans=[list(captions[0].plan) for captions in found] if layout.generates_plan else None,
+        tags=[list(captions[0].tags) for captions in found] if layout.generates_tags else None,
         truncated=[captions[0].truncated for captions in found],
         malformed=[captions[0].malformed for captions in found],
         text_ranks=text_ranks,

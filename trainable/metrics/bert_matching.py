@@ -15,11 +15,10 @@ import torch
 import transformers
 from numpy.typing import NDArray
 from safetensors import SafetensorError
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from trainable.device import choose_device, choose_dtype
 from trainable.errors import InputError
-from trainable.metrics.bertscore import LAYER, THRESHOLD
+from trainable.metrics.bert_settings import LAYER, STOP_WORDS, THRESHOLD
 from trainable.metrics.metric import Floats, ratio
 from trainable.quiet_transformers import quiet_transformers
 
@@ -109,7 +108,7 @@ class _Encoder:
         """[vocabulary]"""
         vocabulary = self._tokenizer.get_vocab()
         is_stop = np.zeros(max(vocabulary.values()) + 1, bool)
-        is_stop[[vocabulary[word] for word in (*ENGLISH_STOP_WORDS, ".") if word in vocabulary]] = True
+        is_stop[[vocabulary[word] for word in (*STOP_WORDS, ".") if word in vocabulary]] = True
         return is_stop
 
     @torch.inference_mode()

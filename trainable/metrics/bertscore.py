@@ -7,11 +7,10 @@ from typing import Any
 from numpy.typing import NDArray
 
 from trainable.errors import InputError
+from trainable.metrics.bert_settings import LAYER, THRESHOLD
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.metric import Metric
 
-LAYER = 8
-THRESHOLD = 0.4
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"  # no other format: `.bin` weights are pickles
 _VOCABULARIES = ("tokenizer.json", "vocab.txt")
 _FILES = (_CONFIG, _WEIGHTS, *_VOCABULARIES, "tokenizer_config.json")
@@ -29,7 +28,7 @@ class BertScore(Metric):
                 snapshot_download(model, allow_patterns=list(_FILES))
 
     def settings(self, options: MetricOptions) -> dict[str, object]:
-        from trainable.digests import digest_files
+        from trainable.workspace.digests import digest_files
 
         folder = _folder(options.bertscore_model)
         digest = digest_files([folder / name for name in _FILES if (folder / name).is_file()])

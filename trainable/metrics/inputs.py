@@ -1,7 +1,7 @@
 """What every metric is given: the images' references, a system's outputs, and the settings."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -50,11 +50,18 @@ class Outputs:
     """One system's results, image by image in the evaluation's order."""
 
     captions: list[list[str]]  # n-best, best first
-    plans: list[list[str]] | None = None  # the tags of each best caption
+    tags: list[list[str]] | None = None  # of each best caption
     truncated: list[bool] | None = None
     malformed: list[bool] | None = None
     text_ranks: list[int] | None = None  # the best rank of the image's captions, from 0
     image_ranks: list[list[int]] | None = None  # the image's rank for each of its references, from 0
+
+    def to_json(self, image_ids: list[str]) -> dict[str, Any]:
+        return {"image_ids": image_ids} | {stored: getattr(self, name) for name, stored in _STORED_AS.items()}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Outputs":
+        return cls(**{name: stored.get(key) for name, key in _STORED_AS.items()})  # type: ignore[arg-type]
 
     @cached_property
     def best(self) -> list[str]:
@@ -70,6 +77,9 @@ class Outputs:
         return [tokenize_for_scoring(caption) for caption in self.best]
 
 
+_STORED_AS = {each.name: each.name for each in fields(Outputs)} | {"tags": "plans"}
+
+
 def _released_models() -> "SyntaxSources":
     from trainable.syntax.sources import SyntaxSources  # it brings pyarrow, which listing metrics can spare
 
@@ -80,6 +90,6 @@ def _released_models() -> "SyntaxSources":
 class MetricOptions:
     syntax: "SyntaxSources" = field(default_factory=_released_models)
     pairs: tuple[ConceptPair, ...] = ()
-    tags: str | None = None  # the tag set, when the outputs carry plans
+    tag_set: str | None = None  # when the outputs carry tags
     ranks: bool = False  # whether the outputs carry retrieval ranks
     bertscore_model: str = "google-bert/bert-base-uncased"  # a hub name or a folder

@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from trainable.corpus.captions import MAX_CAPTION_CHARACTERS, MAX_CAPTION_WORDS, images_by_name, read_captions
+from trainable.corpus.captions import MAX_CAPTION_CHARACTERS, images_by_name, read_captions
 from trainable.corpus.image_ids import image_id, some_of
 from trainable.corpus.text_files import parse_json, read_text
 from trainable.errors import InputError
@@ -18,6 +18,7 @@ from trainable.metrics.registry import HEADLINES, METRICS
 from trainable.progress import SILENT, Progress
 from trainable.syntax.concept_pairs import resolve_pairs
 from trainable.syntax.sources import SyntaxSources
+from trainable.text.tokenizer import MAX_CAPTION_WORDS
 
 _SHAPE = '[{"image_id": 42, "caption": "a dog"}, ...], or with "captions": ["best", "next", ...]'
 _ON_REQUEST = frozenset({"bertscore"})  # a download, and a minute for every few thousand images

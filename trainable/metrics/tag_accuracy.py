@@ -1,4 +1,4 @@
-"""How often a generated plan is, tag for tag, what the tagger makes of the generated words."""
+"""How often a caption's generated tags are, tag for tag, what the tagger makes of the generated words."""
 
 from typing import Any
 
@@ -11,31 +11,31 @@ from trainable.metrics.metric import Metric
 
 class TagAccuracy(Metric):
     name = "tag_accuracy"
-    needs = "the plans of a model that generates tags"
+    needs = "a model that generates tags"
 
     def applies(self, options: MetricOptions) -> bool:
-        return options.tags is not None
+        return options.tag_set is not None
 
     def settings(self, options: MetricOptions) -> dict[str, object]:
-        return {"tags": options.tags, "tagger": options.syntax.generated_identity(_tag_set(options))}
+        return {"tags": options.tag_set, "tagger": options.syntax.generated_identity(_tag_set(options))}
 
     def statistics(
         self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions
     ) -> dict[str, NDArray[Any]]:
-        if outputs.plans is None:
-            raise ValueError("These outputs carry no plans.")
-        # The model's own words: its plan has a tag for each, even one that the tokeniser would split.
+        if outputs.tags is None:
+            raise ValueError("These outputs carry no tags.")
+        # The model's own words: it gave a tag to each, even one that the tokeniser would split.
         captions = [caption.split() for caption in outputs.best]
-        plans = outputs.plans
-        possible = [image for image, words in enumerate(captions) if 0 < len(words) == len(plans[image])]
+        generated = outputs.tags
+        possible = [image for image, words in enumerate(captions) if 0 < len(words) == len(generated[image])]
         retagged = options.syntax.tag_generated(_tag_set(options), [captions[image] for image in possible])
         is_right = np.zeros(len(captions), bool)
         for image, tags in zip(possible, retagged, strict=True):
-            is_right[image] = list(tags) == list(plans[image])
+            is_right[image] = list(tags) == list(generated[image])
         return {"Tag_accuracy": is_right}
 
 
 def _tag_set(options: MetricOptions) -> str:
-    if options.tags is None:
+    if options.tag_set is None:
         raise ValueError("Tag accuracy needs a tag set.")
-    return options.tags
+    return options.tag_set

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from trainable.config import Settings
-from trainable.models.additive_attention import AdditiveAttention
-from trainable.models.dropout import Dropout
 from trainable.models.inputs import Regions, Sequences
+from trainable.models.layers.additive_attention import AdditiveAttention
+from trainable.models.layers.dropout import Dropout
+from trainable.models.layers.recurrence import Advance, LoopProduct, Lstm, lstm_cell, token_embedding, unroll
 from trainable.models.packing import Packing
 from trainable.models.protocol import Captioner, Encoded, State
-from trainable.models.recurrence import Advance, LoopProduct, Lstm, lstm_cell, token_embedding, unroll
+from trainable.settings.definitions import Settings
 
 
 class Butd(Captioner):

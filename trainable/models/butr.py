@@ -11,13 +11,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from trainable.config import Settings
-from trainable.models.additive_attention import AdditiveAttention
-from trainable.models.dropout import Dropout
 from trainable.models.inputs import Regions, Sequences
+from trainable.models.layers.additive_attention import AdditiveAttention
+from trainable.models.layers.dropout import Dropout
+from trainable.models.layers.recurrence import Advance, Lstm, lstm_cell, token_embedding, unroll
 from trainable.models.packing import Packing
 from trainable.models.protocol import Captioner, Encoded, State, widened
-from trainable.models.recurrence import Advance, Lstm, lstm_cell, token_embedding, unroll
+from trainable.settings.definitions import Settings
 from trainable.text.vocabulary import START
 
 
@@ -74,7 +74,7 @@ class Butr(Captioner):
         encoded, language = self.encode(regions), self._read(sequences)
         hidden = self._describe(encoded, sequences, language)
         log_probs = self.score_targets(hidden, sequences.by_time.positions, sequences)
-        has_words = (sequences.tokens[:, 0] == START).any(1)  # not padding, nor a multi-task plan
+        has_words = (sequences.tokens[:, 0] == START).any(1)  # not padding, nor multi-task tags
         similarity = encoded["image"] @ self._pool(sequences, language)[:, 0].T
         ranking = ranking_loss(similarity, has_words, self.margin, self.negatives)
         return [-log_probs.sum() / sequences.real.sum(), ranking]

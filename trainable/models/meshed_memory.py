@@ -9,12 +9,9 @@ import math
 import torch
 from torch import Tensor, nn
 
-from trainable.config import Settings
-from trainable.models.dropout import Dropout
 from trainable.models.inputs import Regions
-from trainable.models.packing import Packing, embed
-from trainable.models.protocol import Encoded
-from trainable.models.transformer import (
+from trainable.models.layers.dropout import Dropout
+from trainable.models.layers.transformer import (
     Prefixes,
     TransformerCaptioner,
     attend,
@@ -24,6 +21,9 @@ from trainable.models.transformer import (
     projection,
     split_heads,
 )
+from trainable.models.packing import Packing, embed
+from trainable.models.protocol import Encoded
+from trainable.settings.definitions import Settings
 
 
 class _Layer(nn.Module):

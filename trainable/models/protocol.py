@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trainable.config import Settings
 from trainable.models.inputs import Regions, Sequences
 from trainable.models.packing import Packing
+from trainable.settings.definitions import Settings
 
 # Whatever depends only on the image, computed once. Every tensor's first dimension is images.
 Encoded = dict[str, Tensor]

@@ -1,11 +1,11 @@
 """The models, by the name that a sweep file gives them."""
 
-from trainable.config import Settings
 from trainable.models.butd import Butd
 from trainable.models.butr import Butr
 from trainable.models.meshed_memory import MeshedMemoryTransformer
 from trainable.models.object_relation import ObjectRelationTransformer
 from trainable.models.protocol import Captioner
+from trainable.settings.definitions import Settings
 
 MODELS: dict[str, type[Captioner]] = {
     "butd": Butd,

@@ -14,9 +14,9 @@ from pydantic import (
     model_validator,
 )
 
-from trainable.corpus.backbone import DEFAULT_BACKBONE, MAX_GRID_SIDE
+from trainable.corpus.features.backbone import DEFAULT_BACKBONE, MAX_GRID_SIDE
 from trainable.metrics.inputs import MetricOptions
-from trainable.recipes import checked
+from trainable.settings.recipes import checked
 
 
 def as_list(value: Any) -> Any:

@@ -54,10 +54,6 @@ class TokenSequences:
         return np.where(columns < lengths[..., None], found, 0).astype(np.int64)
 
 
-def split_path(split_key: str) -> str:
-    return f"prepared/splits/{split_key}.json"
-
-
 @lru_cache(maxsize=6)
 def read_split(store: Store, path: str) -> Split:
     return Split(**store.read_json(path, must_exist=True))

@@ -4,28 +4,29 @@ import sys
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
-from trainable.config import Settings
 from trainable.corpus.captions import CaptionedImage
-from trainable.corpus.feature_store import open_feature_store, write_features
+from trainable.corpus.features.feature_store import open_feature_store, write_features
 from trainable.errors import DamagedError, InputError
 from trainable.keys import key_of
-from trainable.preparation.prepared import Inputs, TokenSequences, read_layout, read_split, split_path
+from trainable.preparation.prepared import Inputs, TokenSequences, read_layout, read_split
 from trainable.preparation.sources import Sources
-from trainable.revisions import TEXT_REVISION
+from trainable.settings.definitions import Settings
+from trainable.settings.revisions import TEXT_REVISION
 from trainable.store import Store
-from trainable.syntax.crew import Crew
+from trainable.syntax.annotators.dispatch import LocalWorkers
 from trainable.syntax.heldout import Pool, first_leak, hold_out, images_per_pair
 from trainable.text.planning import Layout
 from trainable.text.tokenizer import tokenize
 from trainable.text.vocabulary import Vocabulary, fit_subwords, fit_words
+from trainable.workspace.paths import FEATURES, TEXT, VOCABULARIES, split_path
 
 _VOCABULARY_SETTINGS = ("vocab", "segmenter", "words.max", "words.min_count")
 Words = list[list[str]]
 
 
 class Preparer:
-    def __init__(self, sources: Sources, store: Store, crew: Crew) -> None:
-        self._sources, self._store, self._crew = sources, store, crew
+    def __init__(self, sources: Sources, store: Store, workers: LocalWorkers) -> None:
+        self._sources, self._store, self._workers = sources, store, workers
         self._progress = sources.progress
         self._known: set[str] = set()
         self._latest_words: dict[str, tuple[Words, list[int]]] = {}
@@ -34,9 +35,9 @@ class Preparer:
     def locate(self, settings: Settings, splits: Sequence[str]) -> Inputs:
         """Where the cell's data goes, for training and for scoring `splits`."""
         keys = {split: self._sources.split_key(settings.heldout, split) for split in ("train", *splits)}
-        tags = None if settings.planning == "standard" else self._sources.tags_identity(settings.tags)
+        tags = settings.tag_set and self._sources.tags_identity(settings.tag_set)
         limits = [settings.text_max_words, settings.text_truncate]
-        text = f"prepared/text/{key_of(self._vocabulary_key(settings), settings.planning, tags, limits)}"
+        text = f"{TEXT}/{key_of(self._vocabulary_key(settings), settings.planning, tags, limits)}"
         encoded = keys if settings.model == "butr" else ["train"]  # retrieval ranks the references
         return Inputs(
             features=self._features_path,
@@ -73,7 +74,7 @@ class Preparer:
 
     @property
     def _features_path(self) -> str:
-        return f"prepared/features/{self._sources.features_key}.h5"
+        return f"{FEATURES}/{self._sources.features_key}.h5"
 
     def _lacks(self, path: str) -> bool:
         if path not in self._known and self._is_whole(path):
@@ -84,8 +85,7 @@ class Preparer:
         if path != self._features_path:
             return self._store.is_whole(path)
         try:
-            # Nothing new is trained on features that cannot be checked.
-            return self._store.load(path, open_feature_store).checksum is not None
+            return bool(self._store.load(path, open_feature_store))
         except DamagedError:
             return False
 
@@ -125,7 +125,7 @@ class Preparer:
 
     def _parse(self, images: list[CaptionedImage]) -> Pool:
         words = _tokenized(caption for image in images for caption in image.captions)
-        parses = iter(self._sources.syntax.parses(words, self._store, self._progress, self._crew))
+        parses = iter(self._sources.syntax.parses(words, self._store, self._progress, self._workers))
         return {image.id: [next(parses) for _ in image.captions] for image in images}
 
     def _words(self, path: str) -> tuple[Words, list[int]]:
@@ -142,7 +142,7 @@ class Preparer:
         return key_of(TEXT_REVISION, self._sources.split_key(settings.heldout, "train"), chosen)
 
     def _vocabulary(self, settings: Settings, inputs: Inputs) -> Vocabulary:
-        path = f"prepared/vocabularies/{self._vocabulary_key(settings)}.json"
+        path = f"{VOCABULARIES}/{self._vocabulary_key(settings)}.json"
         if self._lacks(path):
             words, _ = self._words(inputs.splits["train"])
             if settings.vocab == "word":
@@ -154,19 +154,19 @@ class Preparer:
 
     def _write_sequences(self, settings: Settings, inputs: Inputs, split: str) -> None:
         words, images = self._words(inputs.splits[split])
-        plans = None
+        tags = None
         if settings.planning != "standard":
-            plans = self._sources.syntax.tags(settings.tags, words, self._store, self._progress, self._crew)
+            tags = self._sources.syntax.tags(settings.tags, words, self._store, self._progress, self._workers)
         limit = settings.text_max_words
         if settings.text_truncate:  # after tagging, so that the parser sees whole sentences
-            words, plans = [caption[:limit] for caption in words], plans and [plan[:limit] for plan in plans]
+            words, tags = [caption[:limit] for caption in words], tags and [own[:limit] for own in tags]
         if self._lacks(inputs.layout):
             assert split == "train"
             fitted = Layout.fit(
-                settings.planning, self._vocabulary(settings, inputs), words, plans or (), limit
+                settings.planning, self._vocabulary(settings, inputs), words, tags or (), limit
             )
             self._store.write_json(inputs.layout, fitted.to_json())
-        written = read_layout(self._store, inputs.layout).write(words, plans)
+        written = read_layout(self._store, inputs.layout).write(words, tags)
         if split == "train":
             kept = [found if caption else [] for caption, found in zip(words, written, strict=True)]
         else:

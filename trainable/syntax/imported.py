@@ -9,10 +9,10 @@ from itertools import accumulate, islice
 from pathlib import Path
 
 from trainable.errors import InputError
-from trainable.snapshots import Snapshot
-from trainable.syntax.annotator import Words
+from trainable.syntax.annotators.annotator import Words
 from trainable.syntax.conllu import Token, read_conllu
 from trainable.syntax.shards import joined
+from trainable.workspace.cache import Stamps, remembered
 
 # What each need reads, its defining field first.
 FIELDS = {
@@ -152,4 +152,4 @@ def _needs_met_by(file: Path) -> list[str]:
             )
         return needs
 
-    return list(Snapshot(lambda: [file]).remembered(["conllu needs", FIELDS], look))
+    return list(remembered("conllu needs", look, Stamps(lambda: [file])))

@@ -8,29 +8,29 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
-from trainable.digests import digest_files
 from trainable.errors import InputError
 from trainable.keys import key_of
 from trainable.progress import SILENT, Progress
 from trainable.store import Store
-from trainable.syntax import model_files
-from trainable.syntax.annotator import Annotator, Words, batches
-from trainable.syntax.ccg import DepccgSupertagger, StanzaSupertagger
+from trainable.syntax.annotators import model_files
+from trainable.syntax.annotators.annotator import Annotator, Words, batches
+from trainable.syntax.annotators.ccg import DepccgSupertagger, StanzaSupertagger
+from trainable.syntax.annotators.dispatch import LocalWorkers
+from trainable.syntax.annotators.stanza_parser import Parser
+from trainable.syntax.annotators.workers import PARSE_FIELDS, Model
 from trainable.syntax.chunks import CHUNK_REVISION, chunk_tags
-from trainable.syntax.crew import Crew
 from trainable.syntax.imported import COLUMNS, files_with, import_annotations
 from trainable.syntax.sentence import EMPTY, Sentence
 from trainable.syntax.shards import SEPARATOR, Columns, joined, read_shards, write_shard
-from trainable.syntax.stanza_parser import Parser
-from trainable.syntax.workers import PARSE_FIELDS, Model
+from trainable.workspace.digests import digest_files
+from trainable.workspace.paths import ANNOTATIONS
 
 ANNOTATION_REVISION = 1
-ANNOTATIONS_FOLDER = "prepared/annotations"
 TAG_SETS = ("idle", "chunk", "pos", "dep", "ccg")
 IDLE_TAG = "IDLE"
 
 Sentences = Sequence[Sequence[str]]
-_ONE_WORKER = Crew(1)
+_ONE_WORKER = LocalWorkers(1)
 _FIELD_OF = {"pos": "upos", "dep": "deprels", "ccg": "ccg"}
 
 
@@ -68,9 +68,13 @@ class SyntaxSources:
         return _identity(need, "stanza", model_files.tagger_files(self.ccg))
 
     def parses(
-        self, sentences: Sentences, store: Store, progress: Progress = SILENT, crew: Crew = _ONE_WORKER
+        self,
+        sentences: Sentences,
+        store: Store,
+        progress: Progress = SILENT,
+        workers: LocalWorkers = _ONE_WORKER,
     ) -> list[Sentence]:
-        return self._parses("parse", sentences, store, progress, crew)
+        return self._parses("parse", sentences, store, progress, workers)
 
     def tags(
         self,
@@ -78,15 +82,15 @@ class SyntaxSources:
         sentences: Sentences,
         store: Store,
         progress: Progress = SILENT,
-        crew: Crew = _ONE_WORKER,
+        workers: LocalWorkers = _ONE_WORKER,
     ) -> list[list[str]]:
         """One tag for each word. Only sentences that the store has not seen are annotated."""
         _check(tag_set, TAG_SETS)
         if tag_set == "idle":
             return self.tag_generated(tag_set, sentences)
         if tag_set == "chunk":
-            return [chunk_tags(parse) for parse in self._parses(tag_set, sentences, store, progress, crew)]
-        rows = self._stored(tag_set, [_FIELD_OF[tag_set]], sentences, store, progress, crew)
+            return [chunk_tags(parse) for parse in self._parses(tag_set, sentences, store, progress, workers)]
+        rows = self._stored(tag_set, [_FIELD_OF[tag_set]], sentences, store, progress, workers)
         return [list(_split(row[0])) if row else [] for row in rows]
 
     def parse_generated(self, sentences: Sentences) -> list[Sentence]:
@@ -110,9 +114,9 @@ class SyntaxSources:
         return [] if need == "idle" else files_with(need, self.annotations)
 
     def _parses(
-        self, need: str, sentences: Sentences, store: Store, progress: Progress, crew: Crew
+        self, need: str, sentences: Sentences, store: Store, progress: Progress, workers: LocalWorkers
     ) -> list[Sentence]:
-        rows = self._stored(need, PARSE_FIELDS, sentences, store, progress, crew)
+        rows = self._stored(need, PARSE_FIELDS, sentences, store, progress, workers)
         return [_sentence(words, *row) if row else EMPTY for words, row in zip(sentences, rows, strict=True)]
 
     def _stored(
@@ -122,19 +126,21 @@ class SyntaxSources:
         sentences: Sentences,
         store: Store,
         progress: Progress,
-        crew: Crew,
+        workers: LocalWorkers,
     ) -> list[tuple[str, ...] | None]:
         """`fields` of each sentence, None for an empty one, after annotating what the store lacks."""
         files = self._annotation_files(need)
         # One run of the parser serves every tag set that comes from it.
         identity = self.identity(need) if files or need == "ccg" else self.generated_identity("parse")
-        folder = f"{ANNOTATIONS_FOLDER}/{identity}"
+        folder = f"{ANNOTATIONS}/{identity}"
         keys = [SEPARATOR.join(words) for words in sentences]
         wanted = set(keys) - {""}
         known = read_shards(store, folder, fields, wanted)
         if missing := batches(_split(key) for key in wanted - known.keys()):
             shards = (
-                _imported(need, files, missing) if files else self._predicted(need, missing, progress, crew)
+                _imported(need, files, missing)
+                if files
+                else self._predicted(need, missing, progress, workers)
             )
             label = "Importing annotations" if files else "Supertagging" if need == "ccg" else "Parsing"
             with closing(shards):
@@ -145,11 +151,11 @@ class SyntaxSources:
         return [known[key] if key else None for key in keys]
 
     def _predicted(
-        self, need: str, missing: list[list[Words]], progress: Progress, crew: Crew
+        self, need: str, missing: list[list[Words]], progress: Progress, workers: LocalWorkers
     ) -> Generator[Columns, None, None]:
         model: Model = "parser" if need != "ccg" else "depccg" if self.ccg == "depccg" else "tagger"
         tagger_folder = self.ccg if isinstance(self.ccg, Path) else None
-        return crew.annotate(model, self.parser if model == "parser" else tagger_folder, missing, progress)
+        return workers.annotate(model, self.parser if model == "parser" else tagger_folder, missing, progress)
 
 
 def _imported(need: str, files: Sequence[Path], missing: list[list[Words]]) -> Generator[Columns, None, None]:

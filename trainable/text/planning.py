@@ -1,4 +1,4 @@
-"""The four ways of putting a syntactic plan into a training sequence (Bugliarello and Elliott, 2021).
+"""The four ways of putting a caption's tags into a training sequence (Bugliarello and Elliott, 2021).
 
     standard     <start> w w w <end>
     interleave   <start> t w t w t w <end>
@@ -15,7 +15,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from trainable.text.vocabulary import END, PAD, PLAN_OPENER, START, UNKNOWN, Vocabulary
+from trainable.text.vocabulary import END, PAD, START, TAGS_OPENER, UNKNOWN, Vocabulary
 
 # Over one letter a token: W begins a word, w continues one, T is a tag and S is <start>.
 _WELL_FORMED = {
@@ -31,7 +31,7 @@ class Caption:
     """A generated sequence, read back."""
 
     words: tuple[str, ...]
-    plan: tuple[str, ...]
+    tags: tuple[str, ...]
     truncated: bool
     malformed: bool
 
@@ -55,13 +55,13 @@ class Layout:
         planning: str,
         vocabulary: Vocabulary,
         captions: Sequence[Sequence[str]],
-        plans: Iterable[Sequence[str]],
+        caption_tags: Iterable[Sequence[str]],
         max_words: int,
     ) -> "Layout":
-        """Add the training plans' tags to `vocabulary`, and find the token limit."""
-        tags = sorted(set(chain.from_iterable(plans)))
+        """Add the training captions' tags to `vocabulary`, and find the token limit."""
+        tags = sorted(set(chain.from_iterable(caption_tags)))
         if planning in ("sequential", "multitask"):
-            tags.append(PLAN_OPENER)
+            tags.append(TAGS_OPENER)
         sizes = {word: len(ids) for word, ids in vocabulary.segment(chain.from_iterable(captions)).items()}
         longest = max(sum(map(sizes.__getitem__, words[:max_words])) for words in captions)
         return cls(planning, replace(vocabulary, tags=tuple(tags)), max_words, max(longest, max_words))
@@ -69,48 +69,48 @@ class Layout:
     @property
     def opening(self) -> int:
         """The token that decoding starts from."""
-        return self.vocabulary.tag_ids[PLAN_OPENER] if self.planning == "sequential" else START
+        return self.vocabulary.tag_ids[TAGS_OPENER] if self.planning == "sequential" else START
 
     @property
-    def generates_plan(self) -> bool:
+    def generates_tags(self) -> bool:
         return self.planning in ("sequential", "interleave")
 
     @property
     def max_steps(self) -> int:
         """Generated tokens in the longest allowed caption, its end included."""
-        return self.max_pieces + self.max_words * self.generates_plan + (self.planning == "sequential") + 1
+        return self.max_pieces + self.max_words * self.generates_tags + (self.planning == "sequential") + 1
 
     @property
     def banned(self) -> list[int]:
         """Ids that are never generated."""
-        opener = [self.vocabulary.tag_ids[PLAN_OPENER]] if PLAN_OPENER in self.vocabulary.tags else []
+        opener = [self.vocabulary.tag_ids[TAGS_OPENER]] if TAGS_OPENER in self.vocabulary.tags else []
         return [PAD, UNKNOWN, *opener, *([] if self.planning == "sequential" else [START])]
 
     def write(
-        self, captions: Sequence[Sequence[str]], plans: Sequence[Sequence[str]] | None
+        self, captions: Sequence[Sequence[str]], caption_tags: Sequence[Sequence[str]] | None
     ) -> list[list[list[int]]]:
         """Each caption's training sequences. The first is the one that holds its words."""
         pieces = self.vocabulary.segment(chain.from_iterable(captions))
         return [
-            self._sequences([pieces[word] for word in words], plans[index] if plans else ())
+            self._sequences([pieces[word] for word in words], caption_tags[index] if caption_tags else ())
             for index, words in enumerate(captions)
         ]
 
-    def _sequences(self, words: list[list[int]], plan: Sequence[str]) -> list[list[int]]:
+    def _sequences(self, words: list[list[int]], word_tags: Sequence[str]) -> list[list[int]]:
         sentence = [START, *chain.from_iterable(words), END]
         if self.planning == "standard":
             return [sentence]
         ids = self.vocabulary.tag_ids
         tags = [
             UNKNOWN if word[0] == UNKNOWN else ids.get(tag, UNKNOWN)
-            for word, tag in zip(words, plan, strict=True)
+            for word, tag in zip(words, word_tags, strict=True)
         ]
         if self.planning == "interleave":
             tagged = ([tag, *word] for tag, word in zip(tags, words, strict=True))
             return [[START, *chain.from_iterable(tagged), END]]
         if self.planning == "sequential":
-            return [[ids[PLAN_OPENER], *tags, *sentence]]
-        return [sentence, [ids[PLAN_OPENER], *tags, END]]
+            return [[ids[TAGS_OPENER], *tags, *sentence]]
+        return [sentence, [ids[TAGS_OPENER], *tags, END]]
 
     def read(self, generated: Sequence[int]) -> Caption:
         """Strip the tags and join the pieces of the tokens that followed the opening one."""
@@ -119,14 +119,14 @@ class Layout:
         vocabulary = self.vocabulary
         words = "".join(map(vocabulary.surfaces.__getitem__, body)).split()
         first_tag = vocabulary.first_tag
-        plan = [vocabulary.tags[token - first_tag] for token in body if token >= first_tag]
+        word_tags = [vocabulary.tags[token - first_tag] for token in body if token >= first_tag]
         shape = "".join(map(self._kinds.__getitem__, body))
         well_formed = _WELL_FORMED[self.planning].fullmatch(shape) and (
-            not self.generates_plan or len(plan) == len(words)
+            not self.generates_tags or len(word_tags) == len(words)
         )
         return Caption(
             words=tuple(words[: self.max_words]),
-            plan=tuple(plan[: self.max_words]),
+            tags=tuple(word_tags[: self.max_words]),
             truncated=not finished or len(words) > self.max_words,
             malformed=finished and not well_formed,  # a cut sequence is counted once, as truncated
         )

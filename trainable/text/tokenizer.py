@@ -9,6 +9,7 @@ import sys
 import unicodedata
 from functools import cache, lru_cache
 
+MAX_CAPTION_WORDS = 250
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _BRACKET_CODES = frozenset(_BRACKETS.values())
 _TYPOGRAPHY = str.maketrans(

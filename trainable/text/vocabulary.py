@@ -14,7 +14,7 @@ from trainable.errors import InputError
 
 PAD, START, END, UNKNOWN = range(4)
 SPECIALS = ("<pad>", "<start>", "<end>", "<unk>")
-PLAN_OPENER = "<plan>"
+TAGS_OPENER = "<plan>"
 WORD_MARK = "▁"  # SentencePiece's mark of a word's first piece; whole words carry it too
 
 

@@ -10,18 +10,17 @@ from torch import Tensor
 
 from trainable.errors import DamagedError
 from trainable.store import PARTIAL_SUFFIX, Store
-
-_PREFIX = "checkpoint-"
+from trainable.workspace.paths import CHECKPOINT_PREFIX, model_folder
 
 
 class Checkpoints:
     def __init__(self, store: Store, model_key: str) -> None:
-        self._store, self._folder = store, f"models/{model_key}"
+        self._store, self._folder = store, model_folder(model_key)
         self._kept: list[str] = []
 
     def save(self, step: int, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]) -> None:
         arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
-        path = f"{self._folder}/{_PREFIX}{step:012}.npz"
+        path = f"{self._folder}/{CHECKPOINT_PREFIX}{step:012}.npz"
         self._store.write_arrays(
             path, arrays | {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)}
         )
@@ -31,7 +30,7 @@ class Checkpoints:
     def latest(self) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
         """The newest one that is whole."""
         for name in reversed(self._store.names(self._folder)):
-            if name.startswith(_PREFIX):
+            if name.startswith(CHECKPOINT_PREFIX):
                 try:
                     arrays = self._store.read_arrays(f"{self._folder}/{name}")
                     facts = json.loads(arrays.pop("facts").tobytes())
@@ -48,5 +47,7 @@ class Checkpoints:
     def _delete_others(self) -> None:
         for path in self._store.sizes(self._folder):
             is_leftover = path.endswith(PARTIAL_SUFFIX) and "owner" not in path
-            if path not in self._kept and (is_leftover or path.startswith(f"{self._folder}/{_PREFIX}")):
+            if path not in self._kept and (
+                is_leftover or path.startswith(f"{self._folder}/{CHECKPOINT_PREFIX}")
+            ):
                 self._store.delete(path)

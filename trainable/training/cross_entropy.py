@@ -8,16 +8,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trainable.config import Settings
 from trainable.models.inputs import Regions, Sequences
 from trainable.models.protocol import Captioner
 from trainable.preparation.prepared import TokenSequences
+from trainable.preparation.region_loader import RegionLoader
+from trainable.settings.definitions import Settings
 from trainable.training.batches import GroupedBatches
 from trainable.training.cuda_graphs import Replayed
 from trainable.training.gradnorm import GradNorm
 from trainable.training.objective import Objective
 from trainable.training.optimizer import FlatAdam
-from trainable.training.region_loader import RegionLoader
 
 _STEP_BUCKET = 4  # on a GPU, lengths are rounded up so that a few graphs serve every batch
 

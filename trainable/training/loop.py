@@ -13,10 +13,10 @@ from trainable.device import seed_generators
 from trainable.errors import DivergedError
 from trainable.keys import seed_of
 from trainable.models.protocol import Captioner
-from trainable.records import LEAST_SCORE, Epoch, best_epoch
 from trainable.training.checkpoints import Checkpoints
 from trainable.training.objective import Objective
 from trainable.training.optimizer import FlatAdam, learning_rate
+from trainable.workspace.records import LEAST_SCORE, Epoch, best_epoch
 
 _REPORT_SECONDS = 5.0
 

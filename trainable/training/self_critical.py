@@ -13,19 +13,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trainable.config import Settings
 from trainable.decoding.beam_search import BeamSearch
 from trainable.decoding.sampling import sample
 from trainable.keys import seed_of
 from trainable.metrics.cider import CiderD
 from trainable.models.inputs import Regions, Sequences
 from trainable.models.protocol import Captioner
+from trainable.preparation.region_loader import RegionLoader
+from trainable.settings.definitions import Settings
 from trainable.text.planning import Layout
 from trainable.text.tokenizer import tokenize
 from trainable.text.vocabulary import END, PAD, SPECIALS
 from trainable.training.objective import Objective
 from trainable.training.optimizer import FlatAdam
-from trainable.training.region_loader import RegionLoader
 
 
 class Reward:

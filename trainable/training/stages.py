@@ -6,8 +6,7 @@ from functools import cached_property, lru_cache
 
 import torch
 
-from trainable.config import SCORE_KEYS, Settings, Stage
-from trainable.corpus.feature_store import FeatureStore, open_feature_store
+from trainable.corpus.features.feature_store import FeatureStore, open_feature_store
 from trainable.decoding.captioning import Describer
 from trainable.device import choose_device, choose_dtype, seed_generators
 from trainable.keys import seed_of
@@ -16,7 +15,8 @@ from trainable.metrics.cider import CiderD
 from trainable.models.protocol import Captioner
 from trainable.models.registry import build_model
 from trainable.preparation.prepared import Inputs, read_layout, read_sequences, read_split
-from trainable.records import weights_path
+from trainable.preparation.region_loader import RegionLoader
+from trainable.settings.definitions import SCORE_KEYS, Settings, Stage
 from trainable.store import Store
 from trainable.text.planning import Layout
 from trainable.text.tokenizer import tokenize_for_scoring
@@ -25,17 +25,18 @@ from trainable.training.cross_entropy import CrossEntropy
 from trainable.training.loop import Schedule, Training
 from trainable.training.objective import Objective
 from trainable.training.optimizer import FlatAdam
-from trainable.training.region_loader import RegionLoader
 from trainable.training.self_critical import SelfCritical
+from trainable.workspace.paths import weights_path
 
 
 @dataclass(frozen=True)
-class Cell:
+class TrialSetup:
     """One cell's prepared data, on this machine's device."""
 
     store: Store
     settings: Settings
     inputs: Inputs
+    needs_checksum: bool = True  # features of store format 1 have none, and serve only for captioning
 
     @property
     def device(self) -> torch.device:
@@ -51,7 +52,9 @@ class Cell:
 
     @cached_property
     def features(self) -> FeatureStore:
-        return self.store.load(self.inputs.features, open_feature_store)
+        return self.store.load(
+            self.inputs.features, lambda file: open_feature_store(file, self.needs_checksum)
+        )
 
     def loader(self, ids: list[str]) -> RegionLoader:
         return RegionLoader(self.features, ids, self.settings.regions_max, self.device, self.dtype)

@@ -8,11 +8,12 @@ from pathlib import Path
 from dashboards.tracking.database import sqlite_uri
 from dashboards.tracking.mirror import Mirror
 from search_spaces.manifests import write_manifest
-from search_spaces.plan import Plan, Trial
+from search_spaces.plan.trials import Plan, Trial
 from tests.processes import mlflow_client
 from trainable.keys import key_of
 from trainable.progress import Progress
-from trainable.records import Record, captions_path
+from trainable.workspace.paths import captions_path
+from trainable.workspace.records import Record
 
 START = 1_700_000_000.0
 SIGNATURES = {"bleu": "bleu|1", "recall": "recall|1"}

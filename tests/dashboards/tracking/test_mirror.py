@@ -14,7 +14,7 @@ import pytest
 from dashboards.tracking.mirror import Mirror
 from dashboards.tracking.tracker import QUIET
 from dashboards.tracking.ui import serve
-from search_spaces.plan import Attempt, Study, Trial
+from search_spaces.plan.trials import Attempt, Study, Trial
 from tests.dashboards.tracking.mirrors import (
     START,
     Notes,
@@ -30,8 +30,8 @@ from tests.dashboards.tracking.mirrors import (
     runs_of,
 )
 from tests.processes import free_port, mlflow_server, wait_for
-from trainable.leases import claim
-from trainable.records import captions_path
+from trainable.workspace.leases import claim
+from trainable.workspace.paths import captions_path
 
 CATCH_UP = """
 import sys

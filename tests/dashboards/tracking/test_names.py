@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dashboards.tracking.names import metric_name, run_name
-from search_spaces.labels import differing
+from search_spaces.plan.labels import differing
 from trainable.credentials import without_credentials
 
 

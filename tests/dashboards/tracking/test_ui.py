@@ -19,10 +19,10 @@ from tests.dashboards.tracking.mirrors import (
     runs_of,
 )
 from tests.processes import free_port, is_alive
-from trainable.config import DEFINITIONS
 from trainable.errors import InputError
-from trainable.leases import claim
+from trainable.settings.definitions import DEFINITIONS
 from trainable.store import Store
+from trainable.workspace.leases import claim
 
 
 def get(url):

@@ -7,7 +7,7 @@ import pytest
 
 from trainable.corpus.captions import read_captions
 from trainable.corpus.demo import draw_scene, write_demo
-from trainable.corpus.demo_scenes import make_scene
+from trainable.corpus.demo.scenes import make_scene
 from trainable.errors import InputError
 from trainable.store import Store
 from trainable.syntax.concept_pairs import HELDOUT_SETS, PAIRS, resolve_pairs

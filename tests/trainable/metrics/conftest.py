@@ -5,8 +5,8 @@ import pytest
 
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.registry import METRICS
+from trainable.syntax.annotators.fitting import fit_tiny_parser
 from trainable.syntax.conllu import Token
-from trainable.syntax.fitting import fit_tiny_parser
 
 BERT_WORDS = "a the on near . black white red cat dog bus grass street sleep run ##s"
 

@@ -4,9 +4,9 @@ import pytest
 from trainable.errors import InputError
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.registry import METRICS
+from trainable.syntax.annotators.stanza_parser import Parser
 from trainable.syntax.concept_pairs import resolve_pairs
 from trainable.syntax.sources import SyntaxSources
-from trainable.syntax.stanza_parser import Parser
 
 RECALL = METRICS["recall"]
 REFERENCES = [

@@ -5,10 +5,10 @@ import torch
 
 from tests import plain_models
 from tests.toys import DEVICES, as_regions, as_sequences, toy_captions, toy_images, toy_model
-from trainable.models.dropout import dropout
+from trainable.models.layers.dropout import dropout
+from trainable.models.layers.transformer import attend
 from trainable.models.registry import MODELS, build_model
-from trainable.models.transformer import attend
-from trainable.recipes import resolve
+from trainable.settings.recipes import resolve
 
 every_model = pytest.mark.parametrize("name", MODELS)
 every_device = pytest.mark.parametrize("device", DEVICES)

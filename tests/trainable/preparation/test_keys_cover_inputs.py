@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from trainable.preparation.data_identity import data_identity, evaluation_name
 
-from trainable.corpus.feature_store import FeatureStore
+from trainable.corpus.features.feature_store import FeatureStore
 from trainable.errors import InputError
-from trainable.identity import data_identity, evaluation_name
 from trainable.preparation.data_config import DataConfig
 from trainable.preparation.preparer import Preparer
 from trainable.preparation.sources import Sources
-from trainable.recipes import resolve
+from trainable.settings.recipes import resolve
 from trainable.store import Store
-from trainable.syntax.crew import Crew
+from trainable.syntax.annotators.dispatch import LocalWorkers
 
 CELL = resolve({"size": "tiny", "model": "ort"})
 SPLITS = ["train", "train", "train", "val", "val", "test", "test"]
@@ -94,7 +94,7 @@ WRITERS = {
 def keyed_contents(folder, layout, changes):
     """For training, testing and the prepared features: the key, and all that is read under it."""
     sources, store = Sources(write(folder, layout, changes)), Store(folder / "workspace")
-    preparer = Preparer(sources, store, Crew(1))
+    preparer = Preparer(sources, store, LocalWorkers(1))
     preparer.prepare([CELL], ["val", "test"])
     inputs = preparer.locate(CELL, ["val", "test"])
     stored = FeatureStore(store.local(inputs.features))

@@ -13,9 +13,9 @@ from trainable.preparation import sources as module
 from trainable.preparation.data_config import DataConfig, Splits
 from trainable.preparation.preparer import Preparer
 from trainable.preparation.sources import Sources
-from trainable.recipes import resolve
+from trainable.settings.recipes import resolve
 from trainable.store import Store
-from trainable.syntax.crew import Crew
+from trainable.syntax.annotators.dispatch import LocalWorkers
 
 
 @pytest.fixture
@@ -107,13 +107,13 @@ def test_an_edit_between_planning_and_preparing_is_not_stored_under_the_old_key(
 ):
     facts(config)
     store, cell = Store(tmp_path / "workspace"), resolve({"words.min_count": 1})
-    preparer = Preparer(Sources(config), store, Crew(1))
+    preparer = Preparer(Sources(config), store, LocalWorkers(1))
     preparer.locate(cell, ["val"])
     EDITS[edit](tmp_path)
     with pytest.raises(InputError, match="changed while this command ran"):
         preparer.prepare([cell], ["val"])
     assert store.sizes(f"prepared/{folder}") == {}
-    Preparer(Sources(config), store, Crew(1)).prepare([cell], ["val"])
+    Preparer(Sources(config), store, LocalWorkers(1)).prepare([cell], ["val"])
     assert store.sizes(f"prepared/{folder}")
 
 
@@ -123,7 +123,7 @@ def test_another_setting_over_the_same_files_has_its_own_keys(config):
 
 
 def test_nothing_is_remembered_of_files_just_written(config, monkeypatch):
-    monkeypatch.setattr("trainable.snapshots._SETTLING_NS", 10**15)
+    monkeypatch.setattr("trainable.workspace.cache._SETTLING_NS", 10**15)
     facts(config)
     monkeypatch.delattr(module, "read_captions")
     with pytest.raises(NameError):

@@ -12,8 +12,8 @@ import pytest
 from tests.toys import Steps
 from trainable.errors import InputError
 from trainable.store import Store
-from trainable.syntax import annotator
-from trainable.syntax.crew import Crew, _own_workers
+from trainable.syntax.annotators import annotator
+from trainable.syntax.annotators.dispatch import LocalWorkers, _own_workers
 from trainable.syntax.sources import ANNOTATIONS_FOLDER, TAG_SETS, SyntaxSources
 
 
@@ -38,7 +38,7 @@ def test_an_interrupted_run_resumes_and_nothing_is_parsed_twice(
     assert psutil.Process().children() == children
 
     resumed = Steps()
-    assert sources.parses(sentences, store, resumed, Crew(2)) == sources.parse_generated(sentences)
+    assert sources.parses(sentences, store, resumed, LocalWorkers(2)) == sources.parse_generated(sentences)
     assert resumed.count == 3
 
     again, others = Steps(), [*sentences[::-3], ()]
@@ -167,10 +167,10 @@ def test_workers_are_as_many_as_cores_memory_cards_and_batches_allow(
 
 
 def test_a_stalled_guests_batch_is_done_here(grammar_model, grammar_words, store, monkeypatch):
-    class Stalled(Crew):
+    class Stalled(LocalWorkers):
         held, ended = [], threading.Event()
 
-        def _guests(self, *_):
+        def _remote_workers(self, *_):
             return [
                 SimpleNamespace(wait_until_ready=lambda: None, annotate=self._stall, close=self.ended.set)
             ]

@@ -57,7 +57,7 @@ def test_reading_undoes_writing_within_the_token_limit(planning, kind, tagged):
     generated = layout.write([words], [tags])[0][0][1:]
     caption = layout.read(generated)
     assert list(caption.words) == words
-    assert list(caption.plan) == (tags if layout.generates_plan else [])
+    assert list(caption.tags) == (tags if layout.generates_tags else [])
     assert not caption.truncated and not caption.malformed
     assert len(generated) <= layout.max_steps
     assert set(generated).isdisjoint(layout.banned)
@@ -83,7 +83,7 @@ def test_broken_outputs_are_read_and_counted():
     assert layout.read([tag, word, tag]).truncated
     assert layout.read([tag, tag]).words == ()
     too_long = layout.read([tag, word] * 3 + [END])
-    assert too_long.truncated and len(too_long.words) == len(too_long.plan) == 2
+    assert too_long.truncated and len(too_long.words) == len(too_long.tags) == 2
     sequential = layout_of("sequential")
     assert sequential.read([sequential.vocabulary.first_tag, START, word, word, END]).malformed
 

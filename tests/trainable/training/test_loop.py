@@ -9,20 +9,20 @@ import torch
 
 from tests.toys import NEEDS_CUDA, toy_settings
 from trainable.corpus.captions import CaptionedImage
-from trainable.corpus.feature_store import write_features
-from trainable.corpus.regions import ImageRegions
+from trainable.corpus.features.feature_store import write_features
+from trainable.corpus.features.regions import ImageRegions
 from trainable.decoding.outputs import generate_outputs
 from trainable.errors import DivergedError
 from trainable.models.registry import MODELS
 from trainable.preparation.prepared import Inputs, TokenSequences, read_sequences
-from trainable.records import weights_path
 from trainable.store import Store
 from trainable.text.planning import Layout
 from trainable.text.vocabulary import fit_subwords, fit_words
 from trainable.training.checkpoints import Checkpoints
 from trainable.training.cross_entropy import CrossEntropy
 from trainable.training.optimizer import FlatAdam
-from trainable.training.stages import Cell
+from trainable.training.stages import TrialSetup
+from trainable.workspace.paths import weights_path
 
 COLOURS, ANIMALS = ["red", "blue", "green"], ["dog", "cat", "horse", "bird"]
 SCENES = list(product(COLOURS, ANIMALS)) * 2
@@ -66,7 +66,7 @@ def stored_cell(folder, name, **changes):
     sequences = TokenSequences.of([tokens for _, tokens in written], [image for image, _ in written])
     store.write_json(inputs.layout, layout.to_json())
     store.write_arrays("train.npz", asdict(sequences))
-    return Cell(store, settings, inputs)
+    return TrialSetup(store, settings, inputs)
 
 
 def started(cell, key="model", stage="train", parent=None, seconds=1e9, **options):
@@ -100,13 +100,13 @@ def test_a_model_learns_to_name_what_the_features_show(tmp_path, name):
         cell.trained_model("model"), cell.layout, settings, cell.split_loader("val"), None
     )
     assert [tuple(best.split()[1:3]) for best in outputs.best] == SCENES
-    assert outputs.plans == [[f"L{len(word) % 2}" for word in best.split()] for best in outputs.best]
+    assert outputs.tags == [[f"L{len(word) % 2}" for word in best.split()] for best in outputs.best]
 
 
 @every_model
 @pytest.mark.parametrize("stage", ["train", "self_critical"])
 def test_resuming_in_mid_epoch_gives_the_same_bits(tmp_path, monkeypatch, name, stage):
-    monkeypatch.setattr(Cell, "device", torch.device("cpu"))
+    monkeypatch.setattr(TrialSetup, "device", torch.device("cpu"))
     changes = {"net.dropout": 0.2, "self_critical": "greedy", "self_critical.images": 8}
     cell = stored_cell(tmp_path, name, **changes)
     whole = finished(started(cell, "whole", stage))

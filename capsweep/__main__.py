@@ -1,0 +1,3 @@
+from sweeps.cli.commands import main
+
+main()

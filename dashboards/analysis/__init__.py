@@ -1,0 +1,1 @@
+"""From trials' scores to arms, differences and intervals."""

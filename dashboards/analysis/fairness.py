@@ -1,0 +1,100 @@
+"""What would make a comparison unfair: scores of different signatures, tuning, and unmeant differences."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dashboards.analysis.arms import Arm, text_of, values_of
+from search_spaces.plan.trials import Plan, Trial
+from trainable.corpus.image_ids import some_of
+from trainable.settings.definitions import REPLICATE_AXES, STAGE_OF
+from trainable.settings.recipes import resolve
+
+_CHOOSE_DEFAULTS = ("model", "size")
+
+
+def enter_scores(arms: Sequence[Arm], split: str) -> None:
+    """Give each arm its trials' scores, without those whose signature is not their column's."""
+    trials = [(arm, replicate, trial) for arm in arms for replicate, trial in arm.trials.items()]
+    votes: dict[tuple[str, Any], Counter[str]] = defaultdict(Counter)
+    for _, _, trial in trials:
+        for metric, signature in trial.stored_signatures(split).items():
+            # What would be computed today outvotes what an earlier setup left.
+            votes[_column(metric, trial)][_without_pairs(signature)] += (
+                len(trials) if metric in trial.signatures else 1
+            )
+    for arm, replicate, trial in trials:
+        if trial.state == "finished":
+            arm.missing |= trial.missing(split)
+        for metric, signature in trial.stored_signatures(split).items():
+            assert trial.record
+            usual = votes[_column(metric, trial)].most_common(1)[0][0]
+            if _without_pairs(signature) != usual:
+                arm.missing[metric] = f"scored as {_without_pairs(signature)}, but the column is {usual}"
+                continue
+            for key, score in trial.record.scores[trial.evaluations[split]][signature].items():
+                arm.scores.setdefault(key, {})[replicate] = score
+
+
+def enter_tuning(arms: Sequence[Arm], plan: Plan) -> None:
+    """Mark the replicates on which studies chose: each is the best of several attempts on validation."""
+    studies = {study.key: study for study in plan.studies}
+    chosen = {name for study in plan.studies if study.budget > 1 for name in study.space}
+    for arm in arms:
+        for replicate, trial in arm.trials.items():
+            # A row names only its first study, which a self-critical row shares with its parent.
+            first = studies.get(trial.search or "")
+            if first and first.settings["seed"] == trial.settings["seed"]:
+                later = (name for name in trial.settings if STAGE_OF[name] != first.stage)
+                if names := chosen & {*first.space, *later}:
+                    arm.tuned[replicate] = frozenset(names)
+    # An arm that has no score yet counts too, or a mean would change as other arms finish.
+    if len({frozenset(arm.tuned.values()) for arm in arms}) > 1:
+        for arm in arms:
+            arm.flattered = set(arm.tuned)
+
+
+def confounds(
+    baselines: Mapping[Arm, Arm], baseline: Mapping[str, Any], searched: Sequence[str]
+) -> list[str]:
+    """A warning for each way in which arms differ from their baselines, beyond the axes under study."""
+    affected: dict[str, list[str]] = defaultdict(list)
+    for arm, other in baselines.items():
+        names = [name for name in arm.settings | other.settings if name not in (*REPLICATE_AXES, *searched)]
+        own, theirs = values_of(arm.settings, names), values_of(other.settings, names)
+        for name in names:
+            if name not in baseline and name in own and own[name] != theirs.get(name, own[name]):  # noqa: SIM102
+                if not _follows_from_model(name, own, theirs):
+                    affected[f"{name} ({text_of(own[name])} against {text_of(theirs[name])})"].append(
+                        arm.label
+                    )
+        precisions = [
+            "/".join(sorted({record.environment.get("precision", "") for record in each.records} - {""}))
+            for each in (arm, other)
+        ]
+        if all(precisions) and precisions[0] != precisions[1] and "train.precision" not in arm.values:
+            affected[f"precision ({' against '.join(precisions)})"].append(arm.label)
+    return [
+        f"Compared with the baseline, these arms also differ in {what}: {some_of(labels)}."
+        for what, labels in affected.items()
+    ]
+
+
+def _follows_from_model(name: str, own: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
+    if name in _CHOOSE_DEFAULTS or all(own[choice] == theirs[choice] for choice in _CHOOSE_DEFAULTS):
+        return False
+    for values in (own, theirs):
+        choices = values_of(values, (*_CHOOSE_DEFAULTS, "self_critical"))
+        if resolve(choices).model_dump(by_alias=True)[name] != values[name]:
+            return False
+    return True
+
+
+def _column(metric: str, trial: Trial) -> tuple[str, Any]:
+    """Each tag set has its own tagger."""
+    return metric, trial.settings.get("tags") if metric == "tag_accuracy" else None
+
+
+def _without_pairs(signature: str) -> str:
+    """Each held-out split has its own pairs."""
+    return "|".join(part for part in signature.split("|") if not part.startswith("pairs:"))

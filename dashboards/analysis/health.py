@@ -1,0 +1,106 @@
+"""Finds the trials whose scores say nothing of their method: those that collapsed or were cut off."""
+
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from search_spaces.plan.trials import Trial
+from trainable.store import Store
+from trainable.workspace.cache import Stamps, remembered
+from trainable.workspace.paths import captions_path
+from trainable.workspace.records import LEAST_SCORE, Epoch, best_epoch
+
+COLLAPSED, CUT_OFF, UNCHECKED = KINDS = ("collapsed", "cut off", "unchecked")  # the gravest first
+
+_FEWEST_IMAGES = 5  # fewer could share a caption, or rank badly, by chance
+_COMMONEST, _COMMON_SHARE = 3, 0.8
+_CHANCE_RANK = 0.25  # of the images. Guessing gives a median rank of 0.5, and a working model under 0.05.
+_LEAST_RISE = 0.03  # of the score
+
+
+@dataclass(frozen=True)
+class Flaw:
+    kind: str  # one of KINDS
+    cause: str
+    remedy: str
+
+
+_RETRAIN = "Raise train.max_epochs and train.patience, or change train.lr."
+_CAPTION_FLAWS = {
+    "short": Flaw(COLLAPSED, "most captions are empty or one word long", _RETRAIN),
+    "same": Flaw(COLLAPSED, "nearly all images get the same few captions", _RETRAIN),
+    "ranks": Flaw(
+        COLLAPSED,
+        "retrieval is little better than chance",
+        "Set ranking.negatives to all, or raise train.max_epochs.",
+    ),
+}
+_AT_ZERO = Flaw(COLLAPSED, "the validation score is still zero", _RETRAIN)
+
+
+def flaws_of(trial: Trial, store: Store, split: str) -> list[Flaw]:
+    """Of a trial that was scored on `split`."""
+    record = trial.record
+    if not record or trial.evaluations.get(split) not in record.scores:
+        return []
+    path = captions_path(trial.key, trial.evaluations[split])
+    signs = _remembered_signs(trial, store, path)
+    if signs is None:
+        flaws = [Flaw(UNCHECKED, f"{path} is missing or damaged", "Delete it, and run the sweep again.")]
+    else:
+        flaws = [_CAPTION_FLAWS[name] for name in signs]
+    if record.best and min(record.best["score"], record.best["Bleu_4"]) < LEAST_SCORE:
+        flaws.append(_AT_ZERO)
+    # A self-critical stage inherits whatever its cross-entropy stage had left to learn.
+    for stage, history in record.history.items():
+        setting = f"{stage}.max_epochs"
+        if was_cut_off(history, limit := trial.settings[setting], trial.settings["train.patience"]):
+            cause = f"the validation score was still rising at {setting}={limit}"
+            flaws.append(Flaw(CUT_OFF, cause, f"Raise the limit, as with --set {setting}={3 * limit}."))
+    return flaws
+
+
+def was_cut_off(history: list[Epoch], max_epochs: int, patience: int) -> bool:
+    """Whether a stage reached its limit with its last quarter, on average, well above every earlier epoch.
+
+    On a plateau the last epoch is often the best by luck, but a mean seldom beats a maximum.
+    """
+    if not history or history[-1]["epoch"] < max_epochs:
+        return False
+    if max_epochs - best_epoch(history)["epoch"] >= patience:
+        return False  # it would have stopped there under any limit
+    scores = [epoch["score"] for epoch in history]
+    window = -(-max_epochs // 4)
+    before = max([LEAST_SCORE, *scores[:-window]])
+    return statistics.fmean(scores[-window:]) > before * (1 + _LEAST_RISE)
+
+
+def _remembered_signs(trial: Trial, store: Store, path: str) -> list[str] | None:
+    """None if the file is gone or damaged. Parsing it each time would be most of a repeated report's cost."""
+    assert trial.record
+
+    def answer() -> list[str] | None:
+        outputs = store.read_json(path)
+        return outputs and list(_signs_of_collapse(outputs))
+
+    question = [store.location, path, trial.record.started, trial.record.decode_seconds]
+    try:
+        return remembered(question, answer, Stamps(lambda: [store.local_root / path]))
+    except ValueError:
+        return None
+
+
+def _signs_of_collapse(outputs: Mapping[str, Any]) -> Iterator[str]:
+    captions = [found[0] if found else "" for found in outputs["captions"]]
+    images = len(captions)
+    commonest = Counter(captions).most_common(min(_COMMONEST, 1 + images // 20))
+    if sum(len(caption.split()) < 2 for caption in captions) > images / 2:
+        yield "short"
+    elif images >= _FEWEST_IMAGES and sum(count for _, count in commonest) >= _COMMON_SHARE * images:
+        yield "same"
+    ranks = list(chain.from_iterable(outputs.get("image_ranks") or ()))
+    if ranks and images >= _FEWEST_IMAGES and statistics.median(ranks) >= _CHANCE_RANK * images:
+        yield "ranks"

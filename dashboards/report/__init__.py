@@ -1,0 +1,1 @@
+"""A table as text, as a page and as figures."""

@@ -1,0 +1,234 @@
+"""From a file or a preset's name to a checked sweep. Every refusal names its line."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from search_spaces.file.overrides import Assignments, apply_override, parse_assignments
+from search_spaces.file.schema import PAPER_VALUES, Range, Resources, Sweep
+from search_spaces.file.yaml_file import MAX_BYTES, Place, read_yaml
+from trainable.errors import InputError
+from trainable.metrics.registry import METRICS
+from trainable.preparation.data_config import DataConfig, Demo, Splits, as_list
+from trainable.settings.definitions import DEFINITIONS, REPLICATE_AXES
+from trainable.settings.recipes import checked, reason, suggestion
+
+PRESETS = Path(__file__).parents[1] / "presets"
+_SECTIONS: dict[str, type[BaseModel]] = {
+    "data": DataConfig,
+    "demo": Demo,
+    "splits": Splits,
+    "resources": Resources,
+}
+
+
+def preset_names() -> list[str]:
+    return sorted(file.stem for file in PRESETS.glob("*.yaml"))
+
+
+def is_sweep(source: str | Path) -> bool:
+    return Path(source).expanduser().is_file() or str(source) in preset_names()
+
+
+def sweep_file(source: str | Path) -> Path:
+    path = Path(source).expanduser()
+    if path.is_file():
+        return path
+    if str(source) in preset_names():
+        return PRESETS / f"{source}.yaml"
+    raise InputError(f"{source} is neither a file nor a preset. The presets are {', '.join(preset_names())}.")
+
+
+def load_sweep(source: str | Path, overrides: Assignments = ()) -> Sweep:
+    path = sweep_file(source)
+    reader = _Reader(path, str(source))
+    document = reader.document()
+    fixed: list[tuple[str, Any]] = []
+    if path.parent == PRESETS:
+        document["preset"] = path.stem
+    elif (preset := document.get("preset")) is not None:
+        if preset not in preset_names():
+            raise reader.error(
+                ("preset",), f"unknown preset '{preset}'.{suggestion(str(preset), preset_names())}"
+            )
+        own_base = document.get("base", {})
+        inherited = _Reader(PRESETS / f"{preset}.yaml", preset).document()
+        document = inherited | document | {"base": inherited.get("base", {}) | own_base}
+        if "grid" in reader.keys:
+            document.pop("on_demo", None)
+        else:  # a fixed value takes the place of the preset's axis or search
+            fixed = [(name, value) for name, value in own_base.items() if name in DEFINITIONS]
+    document = {"name": path.stem, "base": {}, "grid": [{}], "search": {}} | document
+    changes = parse_assignments(overrides, "--set")
+    on_demo = document.pop("on_demo", {})  # a preset's sizes that the small demo corpus cannot supply
+    sweep = reader.validated(document, fixed, changes)
+    if sweep.data.demo and on_demo:
+        sweep = reader.validated(document | on_demo, fixed, changes)
+    return sweep
+
+
+class _Reader:
+    def __init__(self, path: Path, origin: str) -> None:
+        self._path, self._origin = path, origin
+        self._lines: dict[Place, int] = {}
+        self._overridden: list[str] = []
+        self.keys: list[str] = []
+
+    def document(self) -> dict[str, Any]:
+        try:
+            with self._path.open(encoding="utf-8-sig") as file:
+                text = file.read(MAX_BYTES + 1)
+        except (OSError, UnicodeDecodeError) as error:
+            raise InputError(f"{self._origin} cannot be read as UTF-8 text: {error}") from None
+        content, self._lines = read_yaml(text, self._origin)
+        if not isinstance(content, dict):
+            raise InputError(f"{self._origin} holds no sweep. Write keys such as `data:` and `grid:`.")
+        if "on_demo" in content and self._path.parent != PRESETS:
+            raise self.error(("on_demo",), "unknown key 'on_demo'.")
+        self.keys = list(content)
+        return self._flattened({key: value for key, value in content.items() if value is not None})
+
+    def validated(
+        self, document: dict[str, Any], fixed: list[tuple[str, Any]], changes: list[tuple[str, Any]]
+    ) -> Sweep:
+        document = copy.deepcopy(document)
+        for key, value in fixed:
+            if not isinstance(value, list):
+                with self._at("base", key):
+                    apply_override(document, key, checked(key, value))
+        for key, value in changes:
+            apply_override(document, key, value)
+            document = {"base": {}, "grid": [{}], "search": {}} | self._flattened(document)
+            self._overridden.append(key)
+        self._check_settings(document)
+        try:
+            return Sweep.model_validate(document, context={"folder": self._path.parent})
+        except ValidationError as error:
+            raise self._explained(error) from None
+
+    def error(self, place: Place, message: str) -> InputError:
+        names = [part for part in place if isinstance(part, str)]
+        dotted = [".".join(names[first:]) + "." for first in (0, 1)]
+        for key in self._overridden:
+            if any(name.startswith(f"{key}.") for name in dotted):
+                return InputError(f"--set {key}: {message}")
+        known = [place[:end] for end in range(len(place), 0, -1) if place[:end] in self._lines]
+        return InputError(f"{self._origin}{f', line {self._lines[known[0]]}' if known else ''}: {message}")
+
+    def _flattened(self, document: dict[str, Any]) -> dict[str, Any]:
+        """`train: {lr: 1}` is `train.lr: 1`, and one grid is a list of one."""
+        for section in ("base", "search", "baseline"):
+            if section in document:
+                document[section] = self._flat(document[section], (section,), (section,))
+        if "grid" in document:
+            is_union = isinstance(document["grid"], list)
+            document["grid"] = [
+                self._flat(grid, ("grid", index) if is_union else ("grid",), ("grid", index))
+                for index, grid in enumerate(as_list(document["grid"]))
+            ]
+        return document
+
+    def _flat(self, section: Any, written: Place, place: Place, prefix: str = "") -> dict[str, Any]:
+        if not isinstance(section, Mapping):
+            raise self.error(written, f"{place[0]} should map settings to values.")
+        flat: dict[str, Any] = {}
+        for key, value in section.items():
+            name = prefix + key
+            entries = {name: value}
+            if isinstance(value, Mapping) and any(known.startswith(f"{name}.") for known in DEFINITIONS):
+                entries = self._flat(value, (*written, key), place, f"{name}.")
+            elif (*written, key) in self._lines:
+                self._lines[*place, name] = self._lines[*written, key]
+            if repeated := flat.keys() & entries.keys():
+                raise self.error((*written, key), f'the key "{repeated.pop()}" is repeated. Keep one.')
+            flat |= entries
+        return flat
+
+    def _check_settings(self, document: dict[str, Any]) -> None:
+        for section in ("base", "baseline"):
+            for name, value in document.get(section, {}).items():
+                with self._at(section, name):
+                    if isinstance(value, list):
+                        raise InputError(f"{name} has several values. Move it under grid.")
+                    document[section][name] = checked(name, value)
+        for index, grid in enumerate(document["grid"]):
+            for name, values in grid.items():
+                with self._at("grid", index, name):
+                    grid[name] = list(dict.fromkeys(checked(name, value) for value in as_list(values)))
+                    if not grid[name]:
+                        raise InputError(f"{name} has no values.")
+        for name, space in document["search"].items():
+            with self._at("search", name):
+                if any(name in grid for grid in document["grid"]):
+                    raise InputError(f"{name} is under both grid and search. Keep one.")
+                document["search"][name] = _checked_range(name, space)
+        if any(name.startswith("decode.") for name in document["search"]) and "metrics" in document:
+            document["metrics"] = [*as_list(document["metrics"]), "bleu", "cider"]  # the study's objective
+        if "metrics" in document:
+            document["metrics"] = list(
+                dict.fromkeys(str(name).lower() for name in as_list(document["metrics"]))
+            )
+            if unknown := [name for name in document["metrics"] if name not in METRICS]:
+                raise self.error(
+                    ("metrics",), f"unknown metric '{unknown[0]}'.{suggestion(unknown[0], METRICS)}"
+                )
+
+    @contextmanager
+    def _at(self, *place: str | int) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise self.error(place, str(error)) from None
+
+    def _explained(self, error: ValidationError) -> InputError:
+        problems = error.errors()
+        problem = next((item for item in problems if item["type"] == "extra_forbidden"), problems[0])
+        place = problem["loc"]
+        if problem["type"] != "extra_forbidden":
+            name = ".".join(part for part in place if isinstance(part, str) and "[" not in part)
+            return self.error(place, f"{name}: {reason(error)}." if name else f"{reason(error)}.")
+        key = str(place[-1])
+        if len(place) == 1 and key in DEFINITIONS:
+            return self.error(place, f"unknown key '{key}'. A trial setting goes under base or grid.")
+        section = Sweep if len(place) == 1 else Range if place[0] == "search" else _SECTIONS[str(place[-2])]
+        return self.error(place, f"unknown key '{key}'.{suggestion(key, section.model_fields)}")
+
+
+def _checked_range(name: str, space: Any) -> dict[str, Any]:
+    if name not in DEFINITIONS:
+        checked(name, None)
+    if name in REPLICATE_AXES:
+        raise InputError(f"{name} makes replicates, and choosing the best would flatter. Put it under grid.")
+    if name.endswith(".metric"):
+        raise InputError(f"{name} is the search's own objective. Put it under grid.")
+    if name in ("model", "size"):
+        raise InputError(
+            f"{name} chooses the other settings' defaults, so it cannot be searched. Put it under grid."
+        )
+    space = {"choices": space} if isinstance(space, list) else space
+    if not isinstance(space, dict):
+        raise InputError(f"{name} needs a range, such as {{low: 0.5, high: 4.0, trials: 8}}.")
+    return _canonical_range(name, dict(space))
+
+
+def _canonical_range(name: str, space: dict[str, Any]) -> dict[str, Any]:
+    for key in space.keys() & {"low", "high"}:
+        space[key] = checked(name, space[key])
+    for key in space.keys() & {"choices", "first"}:
+        space[key] = [checked(name, value) for value in as_list(space[key])]
+    if "choices" in space:  # `first` keeps its repeats, since it pairs up with other settings' by position
+        space["choices"] = list(dict.fromkeys(space["choices"]))
+    if name == "self_critical" and "none" in space.get("choices", ()):
+        raise InputError("self_critical: leave none out of the choices. The first stage is reported anyway.")
+    if None in space.get("choices", ()):
+        raise InputError(f"{name}: null cannot be one of the choices. Put it under grid.")
+    bounds = [space[key] for key in ("low", "high") if key in space]
+    if bounds and any(type(value) not in (int, float) for value in [*bounds, *space.get("first", ())]):
+        raise InputError(f"{name} is not a number. Give choices.")
+    if "first" not in space and len(bounds) == 2:
+        space["first"] = [value for value in PAPER_VALUES.get(name, ()) if bounds[0] <= value <= bounds[1]]
+    return space

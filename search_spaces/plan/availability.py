@@ -1,0 +1,84 @@
+"""Which of a sweep's metrics apply to a cell, and which of those can be computed here."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from search_spaces.plan.trials import Trial
+from trainable.corpus.demo import DEMO_REVISION, fit_demo_parser
+from trainable.errors import DamagedError, InputError
+from trainable.metrics.inputs import MetricOptions
+from trainable.metrics.registry import METRICS
+from trainable.preparation.sources import Sources
+from trainable.store import Store
+from trainable.workspace.cache import cached_method
+from trainable.workspace.folders import ensure_folder, local_folder
+from trainable.workspace.paths import PARSERS
+
+DEMO_PARSER = f"{PARSERS}/demo-{DEMO_REVISION}"
+_RECALL_DEPTH = 5
+_PARSING_METRICS = ("recall", "tag_accuracy")
+Kind = tuple[str | None, str | None, bool]  # held-out set, generated tag set, and whether it ranks
+
+
+class Availability:
+    def __init__(self, sources: Sources, store: Store, metrics: Sequence[str]) -> None:
+        self._sources, self._store = sources, store
+        self._metrics = [METRICS[name] for name in metrics]
+        self.uses_demo_parser = sources.config.demo is not None and sources.config.parser is None
+
+    def fetch(self, cells: Sequence[Mapping[str, Any]]) -> None:
+        """Download or fit the models that the metrics need for cells with these settings."""
+        for settings in {_kind(settings): settings for settings in cells}.values():
+            for metric in self._metrics:
+                if metric.applies(self.options(settings)):
+                    if self.uses_demo_parser and metric.name in _PARSING_METRICS:
+                        ensure_folder(self._store, DEMO_PARSER, fit_demo_parser)
+                    metric.fetch(self.options(settings))
+        vars(self).pop("_examine", None)  # its cache
+
+    def options(self, settings: Mapping[str, Any]) -> MetricOptions:
+        return self._options(*_kind(settings))
+
+    def of(self, trial: Trial) -> dict[str, dict[str, str]]:
+        """The trial's `signatures`, and the metrics that are `unavailable` with their reasons."""
+        if not trial.models and not trial.problem:
+            return {}  # it waits for a search
+        is_narrow = min(trial.settings["decode.beam"], trial.settings["decode.n_best"]) < _RECALL_DEPTH
+        signatures, unavailable = self._examine(_kind(trial.settings), is_narrow)
+        return {"signatures": signatures if trial.models else {}, "unavailable": unavailable}
+
+    def _options(self, heldout: str | None, tags: str | None, ranks: bool) -> MetricOptions:
+        syntax = self._sources.syntax
+        if self.uses_demo_parser:
+            with suppress(DamagedError):  # not fitted yet, or to be fitted again
+                folder = local_folder(self._store, DEMO_PARSER)
+                syntax = replace(syntax, parser=folder, ccg=syntax.ccg or folder)
+        return MetricOptions(
+            syntax, self._sources.pairs(heldout), tags, ranks, self._sources.config.bertscore_model
+        )
+
+    @cached_method
+    def _examine(self, kind: Kind, is_narrow: bool) -> tuple[dict[str, str], dict[str, str]]:
+        signatures, unavailable = {}, {}
+        try:
+            options = self._options(*kind)
+        except InputError:
+            return {}, {}  # the cell itself is refused for the same cause
+        awaits_parser = self.uses_demo_parser and options.syntax.parser is None
+        for metric in self._metrics:
+            if metric.applies(options) and not (awaits_parser and metric.name in _PARSING_METRICS):
+                try:
+                    signatures[metric.name] = metric.signature(options)
+                except InputError as error:
+                    unavailable[metric.name] = str(error)
+        if is_narrow and signatures.pop("recall", ""):
+            depth = _RECALL_DEPTH
+            unavailable["recall"] = f"Recall@{depth} needs decode.beam and decode.n_best of at least {depth}."
+        return signatures, unavailable
+
+
+def _kind(settings: Mapping[str, Any]) -> Kind:
+    has_tags = settings["planning"] in ("sequential", "interleave")
+    return settings.get("heldout"), settings["tags"] if has_tags else None, settings["model"] == "butr"

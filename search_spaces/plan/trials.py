@@ -1,0 +1,186 @@
+"""A sweep's trials beside what the store holds of them: what every command shows or acts on."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from search_spaces.plan.labels import label
+from trainable.keys import key_of
+from trainable.settings.definitions import Stage
+from trainable.settings.identity import StageKeys
+from trainable.store import FORMAT_VERSION
+from trainable.workspace.records import Record, State
+
+
+@dataclass(frozen=True)
+class Trial:
+    key: str
+    settings: dict[str, Any]  # those that count; None for a searched one that has no value yet
+    models: tuple[str, ...] = ()  # empty while the key is provisional: data or a searched value is lacking
+    evaluations: dict[str, str] = field(default_factory=dict)  # split -> the name of its outputs
+    signatures: dict[str, str] = field(default_factory=dict)  # metric -> signature
+    unavailable: dict[str, str] = field(default_factory=dict)  # metric -> why it cannot be computed
+    study: str | None = None  # the study that asked for it, if one did
+    number: int | None = None  # within that study
+    search: str | None = None  # the first of the studies that its settings come from
+    is_row: bool = False  # a cell of the table, and not only a study's attempt
+    state: State = "pending"
+    record: Record | None = None
+    splits: dict[str, str] = field(default_factory=dict)  # split -> where the store has its ids and captions
+    is_tested: bool = False  # whether the command asks for the test split
+    problem: str | None = None  # why the data cannot serve it
+
+    @property
+    def keys(self) -> StageKeys:
+        return StageKeys(self.models, self.key)
+
+    def stored_signatures(self, split: str = "val") -> dict[str, str]:
+        """Metric -> signature, of the scores that exist. One that cannot be computed here may be stored."""
+        stored = self.record.scores.get(self.evaluations.get(split, ""), {}) if self.record else {}
+        found = {metric: signature for metric, signature in self.signatures.items() if signature in stored}
+        for metric in self.unavailable:
+            earlier = [signature for signature in stored if signature.startswith(f"{metric}|")]
+            if len(earlier) == 1:
+                found[metric] = earlier[0]
+        return found
+
+    def scores(self, split: str = "val") -> dict[str, float]:
+        signatures = self.stored_signatures(split).values()
+        if not signatures or not self.record:
+            return {}
+        stored = self.record.scores[self.evaluations[split]]
+        return {name: value for signature in signatures for name, value in stored[signature].items()}
+
+    def missing(self, split: str = "val") -> dict[str, str]:
+        """Metric -> why it has no score."""
+        stored, failures = self.stored_signatures(split), self.record.unscored if self.record else {}
+        reasons = {
+            metric: failures.get(signature, "not scored yet") for metric, signature in self.signatures.items()
+        }
+        return {
+            metric: reason for metric, reason in (reasons | self.unavailable).items() if metric not in stored
+        }
+
+    @property
+    def due(self) -> dict[str, str]:
+        """The evaluations asked for. An attempt that its study did not choose never sees the test split."""
+        is_tested = self.is_tested and self.is_row
+        return {split: name for split, name in self.evaluations.items() if split == "val" or is_tested}
+
+    @property
+    def needs_work(self) -> bool:
+        if self.state != "finished":
+            return self.state != "pruned"
+        scores = self.record.scores if self.record else {}
+        return any(
+            name not in scores or any(signature not in scores[name] for signature in self.signatures.values())
+            for name in self.due.values()
+        )
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One value that a study asked for."""
+
+    values: dict[str, Any]
+    state: State = "pending"
+    curve: Sequence[float] = ()  # validation scores, up to the verdict
+
+    @property
+    def objective(self) -> float | None:
+        return max(self.curve, default=None)
+
+
+@dataclass(frozen=True)
+class Study:
+    """The search of one cell. The store holds its attempts, and Optuna's study is rebuilt from them."""
+
+    key: str
+    stage: Stage  # whose validation scores are the objective
+    settings: dict[str, Any]  # the cell's, with None for the searched ones
+    space: dict[str, dict[str, Any]]  # setting -> the fields of `schema.Range`
+    budget: int
+    attempts: tuple[Attempt, ...] = ()
+    trial_keys: tuple[str, ...] = ()  # one for each attempt of the budget
+    damage: str | None = None  # why its stored attempts cannot be read
+    extremes: tuple[Trial, ...] = ()  # at the ends of its ranges, so that unfit data is refused early
+
+    @property
+    def is_done(self) -> bool:
+        attempts = self.attempts[: self.budget]
+        return len(attempts) == self.budget and all(attempt.state != "pending" for attempt in attempts)
+
+    @property
+    def best(self) -> Attempt | None:
+        finished = [attempt for attempt in self.attempts[: self.budget] if attempt.state == "finished"]
+        return max(finished, key=lambda attempt: max(attempt.curve), default=None)
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    axes: Sequence[str]  # the settings that the grids name, in their order
+    searched: Sequence[str]
+    baseline: dict[str, Any]
+    metrics: Sequence[str]
+    preset: str | None
+    data: dict[str, Any]  # the `data` section, as JSON
+    command: str  # runs, and so resumes, the sweep
+    trials: tuple[Trial, ...] = ()  # each once, studies' attempts included
+    rows: tuple[Trial, ...] = ()  # one for each cell: for a searched cell, at its best value
+    studies: tuple[Study, ...] = ()
+    collapsed: int = 0  # combinations that are the same cell as another
+    problems: Sequence[str] = ()  # each would stop a run
+    origin: str = ""  # tells it from other sweeps of the same name
+    prepared: Sequence[str] = ()  # in a manifest: the stored data that its trials read
+    leaks: dict[str, int] = field(
+        default_factory=dict
+    )  # published split -> training images that spell a pair
+    format: int = FORMAT_VERSION  # of the store, when it was run
+
+    @property
+    def overrides(self) -> list[str]:
+        """Each `--set` of its command."""
+        return shlex.split(self.command)[4::2]
+
+    @property
+    def reference(self) -> str:
+        """What names it on the command line, among other runs of its name."""
+        return f"{self.name}@{key_of(self.origin, self.format)[:6]}"
+
+    @property
+    def title(self) -> str:
+        options = shlex.join(part for text in self.overrides for part in ("--set", text))
+        return f"{self.name} {options}".strip()
+
+    @property
+    def warnings(self) -> list[str]:
+        leaks = [
+            f"In the published split {name}, {count:,} training images have a caption "
+            "that spells a held-out pair."
+            for name, count in self.leaks.items()
+        ]
+        return leaks + [study.damage for study in self.studies if study.damage]
+
+    @property
+    def unavailable(self) -> dict[str, str]:
+        return {metric: reason for trial in self.trials for metric, reason in trial.unavailable.items()}
+
+    def label(self, trial: Trial) -> str:
+        return label(trial.settings, [*self.axes, *self.searched]) or str(trial.settings["model"])
+
+    def with_trials(self, *changed: Trial) -> "Plan":
+        """The same plan, with these in the place of the trials that have their keys."""
+        new = {trial.key: trial for trial in changed}
+        trials, rows = (tuple([new.get(old.key, old) for old in each]) for each in (self.trials, self.rows))
+        return replace(self, trials=trials, rows=rows)
+
+    def to_json(self) -> dict[str, Any]:
+        """Without records and attempts, which the store holds."""
+        listed = {trial.key for trial in self.trials}
+        return vars(self) | {
+            "trials": [vars(trial) | {"record": None} for trial in self.trials],
+            "rows": [row.key if row.key in listed else vars(row) for row in self.rows],
+            "studies": [vars(study) | {"attempts": [], "extremes": []} for study in self.studies],
+        }

@@ -1,0 +1,1 @@
+"""What runs next, and what it needs. Nothing here knows of Ray."""

@@ -1,0 +1,74 @@
+"""Turns planned trials into jobs, preparing whatever they read."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from search_spaces.plan.availability import DEMO_PARSER
+from search_spaces.plan.planner import Planner
+from search_spaces.plan.trials import Trial
+from sweeps.scheduling.shipped_models import ship
+from trainable.errors import InputError
+from trainable.preparation.preparer import Preparer
+from trainable.settings.definitions import Settings
+from trainable.settings.recipes import restore
+from trainable.syntax.annotators import model_files
+from trainable.syntax.annotators.dispatch import LocalWorkers
+from trainable.trial.job import Job
+from trainable.workspace.ownership import take_ownership
+
+
+class Jobs:
+    def __init__(self, planner: Planner, workers: LocalWorkers, is_distributed: bool = False) -> None:
+        self._planner, self._is_distributed = planner, is_distributed
+        self._preparer = Preparer(planner.sources, planner.store, workers)
+        self._paths: dict[str, list[str]] = {}  # by trial
+
+    def prepare(self, trials: Sequence[Trial]) -> None:
+        self._preparer.prepare(
+            [restore(trial.settings) for trial in trials if trial.models], self._planner.splits
+        )
+
+    def prepared_paths(self, trials: Sequence[Trial]) -> list[str]:
+        for trial in trials:
+            if trial.models and trial.key not in self._paths:
+                self._paths[trial.key] = self._preparer.locate(
+                    restore(trial.settings), self._planner.splits
+                ).paths
+        return sorted({path for trial in trials for path in self._paths.get(trial.key, ())})
+
+    def launch(self, trial: Trial) -> Job:
+        """From here on, no earlier worker can write this trial's results."""
+        planner, settings = self._planner, restore(trial.settings)
+        self._preparer.prepare([settings], planner.splits)  # a study may have asked for a new vocabulary
+        backbone = planner.sources.backbone
+        return Job(
+            workspace=planner.store.location,
+            settings=trial.settings,
+            keys=trial.keys,
+            inputs=self._preparer.locate(settings, planner.splits),
+            evaluations=trial.due,
+            search=trial.search,
+            signatures=trial.signatures,
+            options=planner.availability.options(settings.used),
+            model_folders=self._model_folders(settings) if self._is_distributed else {},
+            extractor=backbone.description() if backbone else None,
+            checkpoint_seconds=planner.sweep.checkpoint_seconds,
+            token=take_ownership(planner.store, trial.models[0]),
+        )
+
+    def _model_folders(self, settings: Settings) -> dict[str, str]:
+        """Other nodes get the metrics' Stanza models through the store."""
+        store, syntax = self._planner.store, self._planner.availability.options(settings.used).syntax
+        folders = {"parser": syntax.parser or model_files.released_folder(), "ccg": syntax.ccg}
+        stored = {}
+        for source, folder in folders.items():
+            if folder == store.local_root / DEMO_PARSER:
+                stored[source] = DEMO_PARSER
+            elif isinstance(folder, Path):
+                listing = model_files.parser_files if source == "parser" else model_files.tagger_files
+                try:
+                    models = listing(folder)
+                except InputError:
+                    continue  # the metrics that need it have been announced as missing
+                stored[source] = ship(store, folder, models)
+        return stored

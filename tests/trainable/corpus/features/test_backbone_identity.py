@@ -1,0 +1,156 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+
+from trainable.corpus.features.backbone import Backbone
+from trainable.errors import InputError
+
+NAME, FIRST, SECOND = "lab/net", "1" * 40, "2" * 40
+
+
+def save(folder, seed, **options):
+    torch.manual_seed(seed)
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])
+    transformers.ResNetModel(config).save_pretrained(folder, **options)
+    (folder / "preprocessor_config.json").write_text('{"size": 32}')
+    return folder
+
+
+def identity(name, grid_side=None):
+    return Backbone(Path(), str(name), grid_side).identity()
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """The model's folder in an empty cache of a hub that cannot be reached."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    return tmp_path / "hub/models--lab--net"
+
+
+def pull(cache, commit, seed):
+    """Leave the cache as any program does that downloads the hub's main."""
+    (cache / "refs").mkdir(parents=True, exist_ok=True)
+    (cache / "refs/main").write_text(commit)
+    return save(cache / "snapshots" / commit, seed)
+
+
+@pytest.fixture
+def features(tmp_path):
+    Image.new("RGB", (40, 30), "teal").save(tmp_path / "new.png")
+    return lambda backbone: next(backbone.extract([tmp_path / "new.png"])).features
+
+
+def test_a_model_counts_by_its_content_and_not_by_its_name_or_commit(cache, tmp_path):
+    folder = shutil.copytree(pull(cache, FIRST, 0), tmp_path / "copy")
+    (folder / "README.md").write_text("A network")
+    (folder / "tokenizer_config.json").write_text("{}")
+    first = identity(NAME)
+    assert identity(folder) == first != identity(NAME, 2)
+    pull(cache, SECOND, 0)
+    assert identity(NAME) == first
+    pull(cache, "3" * 40, 1)
+    assert identity(NAME) != first
+
+
+@pytest.mark.parametrize("shard_size", ["1GB", "1KB"])
+def test_every_file_of_the_model_counts(tmp_path, shard_size):
+    files = list(save(tmp_path, 0, max_shard_size=shard_size).iterdir())
+    assert (len(files) > 4) == (shard_size == "1KB")
+    seen = {identity(tmp_path)}
+    for file in files:
+        file.write_bytes(file.read_bytes() + b" ")
+        seen.add(identity(tmp_path))
+    (tmp_path / "processor_config.json").write_text('{"image_processor": {"size": 64}}')
+    assert len(seen | {identity(tmp_path)}) == len(files) + 2
+
+
+def test_a_description_restores_its_own_commit_after_the_hub_has_moved(cache, features):
+    pull(cache, FIRST, 0)
+    planned = Backbone(Path(), NAME, 2)
+    description = json.loads(json.dumps(planned.description()))
+    assert description == {"name": NAME, "grid_side": 2, "commit": FIRST, "identity": identity(NAME, 2)}
+    original = features(Backbone(Path(), NAME, 2))
+    pull(cache, SECOND, 1)
+    assert not np.allclose(features(Backbone(Path(), NAME, 2)), original)
+    assert np.array_equal(features(planned), original)
+    assert np.array_equal(features(Backbone.restore(description)), original)
+    shutil.rmtree(cache / "snapshots" / FIRST)
+    with pytest.raises(InputError, match=f"{NAME} at commit {FIRST} cannot be loaded"):
+        Backbone.restore(description)
+
+
+def test_a_folder_that_has_changed_is_not_restored(tmp_path):
+    description = Backbone(Path(), str(save(tmp_path, 0))).description()
+    assert Backbone.restore(description).description() == description
+    save(tmp_path, 1)
+    with pytest.raises(InputError, match=r"files of the backbone .* have changed"):
+        Backbone.restore(description)
+
+
+@pytest.mark.parametrize("commit", [None, FIRST])
+def test_a_model_is_downloaded_only_until_it_is_whole(cache, monkeypatch, commit):
+    asked = []
+
+    def download(name, revision, allow_patterns):
+        asked.append((name, revision))
+        return str(pull(cache, FIRST, 0))
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    first = Backbone(Path(), NAME, None, commit).identity()
+    assert Backbone(Path(), NAME, None, commit).identity() == first
+    assert asked == [(NAME, commit)]
+    (cache / "snapshots" / FIRST / "model.safetensors").unlink()
+    assert Backbone(Path(), NAME, None, commit).identity() == first
+    assert len(asked) == 2
+
+
+def test_a_cached_models_identity_needs_no_network_and_no_heavy_library(cache, request):
+    pull(cache, FIRST, 0)
+    code = (
+        "import os, pathlib, sys\n"
+        "network = ('socket.getaddrinfo', 'socket.connect')\n"
+        "sys.addaudithook(lambda event, _: event in network and os._exit(1))\n"
+        "from trainable.corpus.features.backbone import Backbone\n"
+        f"print(Backbone(pathlib.Path(), '{NAME}').identity())\n"
+        "print(*{'torch', 'transformers'} & set(sys.modules))"
+    )
+    environment = os.environ | {"HF_HUB_CACHE": str(cache.parent), "HF_HUB_OFFLINE": "0"}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=request.config.rootpath, env=environment
+    )
+    assert printed.decode().split() == [identity(NAME)]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [(NAME, "HF_HUB_OFFLINE"), ("/no/such", "no such folder"), ("a/b/c", "a/b/c")]
+)
+def test_a_model_that_is_nowhere_is_named_with_the_cause(cache, name, cause):
+    with pytest.raises(InputError, match=f"backbone {name} cannot be loaded.*Cause: .*{cause}"):
+        identity(name)
+
+
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [
+        ("config.json", None),
+        ("config.json", "[1"),
+        ("preprocessor_config.json", None),
+        ("model-00002-*", None),
+        ("model.safetensors.index.json", "{}"),
+    ],
+)
+def test_a_missing_or_broken_file_is_named(tmp_path, file, content):
+    (path,) = save(tmp_path, 0, max_shard_size="1KB").glob(file)
+    path.unlink() if content is None else path.write_text(content)
+    with pytest.raises(InputError, match=f"Cause: .*{path}"):
+        identity(tmp_path)

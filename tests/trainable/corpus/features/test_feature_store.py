@@ -1,0 +1,73 @@
+import h5py
+import numpy as np
+import pytest
+
+from trainable.corpus.captions import CaptionedImage
+from trainable.corpus.features.feature_store import FeatureStore, write_features
+from trainable.corpus.features.regions import MAX_REGIONS, ImageRegions
+from trainable.errors import InputError
+from trainable.progress import SILENT
+
+
+class ListedSource:
+    def __init__(self, regions):
+        self.regions = regions
+
+    def read(self, images, progress):
+        return iter(self.regions)
+
+
+def write(path, regions, ids):
+    images = [CaptionedImage(name, None, ("a",), None, None) for name in ids]
+    write_features(path, ListedSource(regions), images, SILENT)
+
+
+@pytest.mark.parametrize(("count", "width", "has_boxes"), [(1, 1, False), (3, 5, True), (5000, 64, True)])
+def test_the_store_gives_back_each_images_regions(tmp_path, count, width, has_boxes):
+    random = np.random.default_rng(0)
+    regions = [
+        ImageRegions(
+            f"é{n}",
+            random.standard_normal((1 + n % 4, width), np.float32),
+            random.random((1 + n % 4, 4), np.float32) if has_boxes else None,
+        )
+        for n in range(count)
+    ]
+    ids = [image.id for image in regions]
+    write(tmp_path / "store", regions[::-1], ids)
+    store = FeatureStore(tmp_path / "store")
+    assert isinstance(store.features, np.memmap)
+    assert (store.features.dtype, store.offsets.dtype, store.rows(ids).dtype) == (
+        np.float16,
+        np.int64,
+        np.int64,
+    )
+    assert (store.ids, store.boxes is not None) == (ids[::-1], has_boxes)
+    for image, row in zip(regions, store.rows(ids), strict=True):
+        span = slice(*store.offsets[row : row + 2])
+        assert np.array_equal(store.features[span], image.features.astype(np.float16))
+        assert not has_boxes or np.array_equal(store.boxes[span], image.boxes)
+    with h5py.File(tmp_path / "store") as file:
+        assert file["features"].chunks is None
+        assert np.array_equal(file["features"], store.features)
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        (None, r"no features for 1 of 2 images: b\."),
+        (ImageRegions("a", np.ones((1, 2)), None), "Image a has features twice"),
+        (ImageRegions("b", np.float32([[1, np.nan]]), None, "b.npy"), r"b.npy \(image b\): .* NaN"),
+        (ImageRegions("b", np.float16([[1, -np.inf]]), None), "Image b: .* infinity"),
+        (ImageRegions("b", np.float32([[1, -65520]]), None), "Image b: .* 65520 is past half precision"),
+        (ImageRegions("b", np.ones((0, 2)), None), r"Image b: .* shape \[0, 2\]"),
+        (ImageRegions("b", np.ones((MAX_REGIONS + 1, 2)), None), "Image b: .* 1 to 1,024 regions"),
+        (ImageRegions("b", np.ones((1, 3)), None), "Image b: .* 3 wide, but those of image a are 2"),
+        (ImageRegions("b", np.ones((1, 2)), np.ones((2, 4))), "Image b has 1 regions and 2 boxes"),
+    ],
+)
+def test_unusable_features_are_refused_and_leave_no_file(tmp_path, second, message):
+    regions = [ImageRegions("a", np.ones((1, 2)), None), *([second] if second else [])]
+    with pytest.raises(InputError, match=message):
+        write(tmp_path / "store", regions, "ab")
+    assert not (tmp_path / "store").exists()

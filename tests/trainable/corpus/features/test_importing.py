@@ -1,0 +1,242 @@
+import base64
+from dataclasses import replace
+
+import h5py
+import numpy as np
+import pytest
+from PIL import Image
+
+from trainable.corpus.captions import CaptionedImage, read_captions
+from trainable.corpus.features.feature_store import FeatureStore, write_features
+from trainable.corpus.features.importing import open_features
+from trainable.errors import InputError
+from trainable.progress import SILENT, Progress
+
+SIZE = (200, 100)
+FEATURES = {"7": np.float32([[1, 2, 3], [4, 5, 6]]), "42": np.float32([[-1, 0, 0.5]])}
+RELATIVE = {"7": np.float32([[0, 0, 0.5, 0.5], [0.25, 0.5, 0.5, 0.75]]), "42": np.float32([[0, 0, 1, 1]])}
+PIXELS = {name: boxes * np.float32(SIZE * 2) for name, boxes in RELATIVE.items()}
+IMAGES = [CaptionedImage(name, None, ("a",), None, None) for name in FEATURES]
+SIZED = [replace(image, size=SIZE) for image in IMAGES]
+
+
+class Notes(Progress):
+    def __init__(self):
+        self.notes = []
+
+    def note(self, text):
+        self.notes.append(text)
+
+
+def tsv_row(name, written_as=None, wrapper="{}"):
+    encoded = [wrapper.format(base64.b64encode(arrays[name]).decode()) for arrays in (PIXELS, FEATURES)]
+    return "\t".join([written_as or name, "200", "100", str(len(FEATURES[name])), *encoded]) + "\r\n"
+
+
+def text_file(path, text):
+    path.write_bytes(text.encode())
+    return path
+
+
+def folder_of(path, arrays, name="{}.npy"):
+    path.mkdir(parents=True, exist_ok=True)
+    for key, array in arrays.items():
+        np.save(path / name.format(key), array)
+    return path
+
+
+def hdf5(path, **datasets):
+    with h5py.File(path, "w") as file:
+        for name, array in datasets.items():
+            file[name] = array
+    return path
+
+
+def check(source, images=IMAGES, boxes=RELATIVE, progress=SILENT):
+    found = list(source.read(images, progress))
+    assert len(found) == 2
+    assert {image.id: image.features.tolist() for image in found} == {
+        k: v.tolist() for k, v in FEATURES.items()
+    }
+    assert source.has_boxes() == (boxes is not None)
+    for image in found:
+        assert image.boxes is None if boxes is None else np.allclose(image.boxes, boxes[image.id])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        tsv_row("42") + tsv_row("7", "999") + tsv_row("7"),
+        "\ufeff" + tsv_row("7") + "\n\n" + tsv_row("42", "COCO_val2014_000000000042.jpg").rstrip(),
+        "image_id\timage_w\timage_h\tnum_boxes\tboxes\tfeatures\n" + tsv_row("7") + tsv_row("42") * 2,
+        tsv_row("7", wrapper="b'{}'") + tsv_row("42", wrapper="b'{}'"),
+    ],
+    ids=["other images", "as edited", "header and repeat", "written by Python 3"],
+)
+def test_bottom_up_tsv(tmp_path, text):
+    check(open_features(text_file(tmp_path / "features.tsv", text)))
+
+
+def test_a_folder_of_tsv_shards(tmp_path):
+    shards = [text_file(tmp_path / f"train.tsv.{n}", tsv_row(name)) for n, name in enumerate(FEATURES)]
+    text_file(tmp_path / "README.txt", "Features")
+    check(open_features(tmp_path))
+    assert open_features(tmp_path).files(IMAGES) == shards
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        ("", r"features.tsv has no features for 1 of 2 images: 42\."),
+        (tsv_row("42")[:-7], r"line 2 \(image 42\) does not hold"),
+        (tsv_row("42").replace("\t1\t", "\t2\t"), r"line 2 \(image 42\) does not hold"),
+        ("42\t200\t100\t0\t\t\n", r"line 2 \(image 42\): .* 1 to 1,024 regions"),
+        (tsv_row("42").replace("200", "50"), r"line 2 \(image 42\): .* outside an image of 50 × 100"),
+        (tsv_row("42", "7"), "Image 7 has different features in .*line 1 and in .*line 2"),
+        ("42,200,100\n", "line 2 has no tabs"),
+    ],
+)
+def test_a_damaged_tsv_is_refused(tmp_path, second, message):
+    with pytest.raises(InputError, match=message):
+        check(open_features(text_file(tmp_path / "features.tsv", tsv_row("7") + second)))
+
+
+def test_hdf5_in_syncaps_layout_has_boxes_only_if_given(tmp_path):
+    path = hdf5(tmp_path / "features.hdf5", **FEATURES)
+    check(open_features(path), boxes=None)
+    check(open_features(path, folder_of(tmp_path / "boxes", RELATIVE)))
+    check(open_features(path, hdf5(tmp_path / "boxes.h5", **RELATIVE)))
+
+
+def test_hdf5_in_the_meshed_memory_layout(tmp_path):
+    parts = {"features": FEATURES, "boxes": PIXELS, "cls_prob": FEATURES}
+    datasets = {f"{name}_{part}": array for part, arrays in parts.items() for name, array in arrays.items()}
+    source = open_features(hdf5(tmp_path / "detections", **datasets))
+    check(source, SIZED)
+    assert source.files(SIZED) == [tmp_path / "detections"]
+
+
+def test_a_folder_is_searched_in_depth_and_only_the_wanted_files_count(tmp_path):
+    folder_of(tmp_path / "val", FEATURES | {"9": np.ones(1)}, "COCO_val2014_{:0>12}.jpg.npy")
+    text_file(tmp_path / "val" / "._7.npy", "left by macOS")
+    check(open_features(tmp_path), boxes=None)
+    assert [path.name[-10:] for path in open_features(tmp_path).files(IMAGES)] == ["07.jpg.npy", "42.jpg.npy"]
+
+
+def test_an_npz_may_hold_boxes_and_the_images_size(tmp_path):
+    for name in FEATURES:
+        np.savez_compressed(tmp_path / name, x=FEATURES[name], bbox=PIXELS[name], image_w=200, image_h=100)
+    check(open_features(tmp_path))
+
+
+def test_features_may_be_named_after_the_photograph(tmp_path):
+    named = [replace(image, file=f"dog{image.id}.jpg") for image in IMAGES]
+    check(open_features(folder_of(tmp_path, FEATURES, "dog{}.npy")), named, boxes=None)
+
+
+def test_ids_name_the_features_where_file_names_are_other_images_ids(tmp_path):
+    crossed = [replace(IMAGES[0], file="42.jpg"), replace(IMAGES[1], file="7.jpg")]
+    source = open_features(folder_of(tmp_path / "f", FEATURES), folder_of(tmp_path / "b", RELATIVE), tmp_path)
+    check(source, crossed)
+
+
+def test_a_grid_gives_a_region_for_each_cell_and_a_vector_gives_one(tmp_path):
+    check(open_features(folder_of(tmp_path, {"7": FEATURES["7"][None], "42": FEATURES["42"][0]})), boxes=None)
+
+
+def test_pixel_boxes_take_their_size_from_the_photograph(tmp_path):
+    photographs = [tmp_path / f"{name}.png" for name in FEATURES]
+    for path in photographs:
+        Image.new("RGB", SIZE).save(path)
+    features, notes = folder_of(tmp_path / "features", FEATURES), Notes()
+    source = open_features(features, folder_of(tmp_path / "pixels", PIXELS), tmp_path)
+    check(source, progress=notes)
+    assert notes.notes == []
+    assert source.files(IMAGES)[4:] == photographs
+    assert source.files(SIZED)[4:] == []
+    assert (
+        open_features(features, folder_of(tmp_path / "relative", RELATIVE), tmp_path).files(IMAGES)[4:] == []
+    )
+
+
+def test_pixel_boxes_without_any_size_are_scaled_by_their_extent_with_a_note(tmp_path):
+    source, notes = (
+        open_features(folder_of(tmp_path / "f", FEATURES), folder_of(tmp_path / "b", PIXELS)),
+        Notes(),
+    )
+    check(source, boxes=RELATIVE | {"7": [[0, 0, 1, 2 / 3], [0.5, 2 / 3, 1, 1]]}, progress=notes)
+    assert [note[:29] for note in notes.notes] == ["2 images have boxes in pixels"]
+
+
+def test_missing_and_doubled_files_are_named_before_any_is_read(tmp_path):
+    folder_of(tmp_path, {"7": FEATURES["7"]})
+    with pytest.raises(InputError, match=r"no features for 1 of 2 images: 42\."):
+        open_features(tmp_path).files(IMAGES)
+    folder_of(tmp_path / "old", FEATURES)
+    with pytest.raises(InputError, match=r"Image 7 could be any of .*7\.npy, .*old/7\.npy"):
+        open_features(tmp_path).files(IMAGES)
+
+
+@pytest.mark.parametrize(
+    ("part", "array", "message"),
+    [
+        ("features", np.array([{"feat": 1}]), "pickled objects, which are never loaded"),
+        ("features", np.zeros((3, 8, 8), np.uint8), "holds uint8, not features"),
+        ("boxes", np.ones((1, 5)), r"shape \[1, 5\]"),
+        ("boxes", np.array([["a"] * 4]), "not numbers"),
+        ("boxes", np.float32([[0, 0, np.nan, 1]]), "NaN"),
+        ("boxes", np.float32([[50, 50, 10, 10]]), "not x, y, width, height"),
+    ],
+)
+def test_unusable_arrays_are_refused(tmp_path, part, array, message):
+    folders = folder_of(tmp_path / "features", FEATURES), folder_of(tmp_path / "boxes", RELATIVE)
+    folder_of(tmp_path / part, {"42": array})
+    with pytest.raises(InputError, match=rf"{part}/42\.npy.*{message}"):
+        check(open_features(*folders))
+
+
+@pytest.mark.parametrize("name", ["7.npy", "7.npz", "features.h5"])
+def test_a_damaged_file_is_named(tmp_path, name):
+    path = text_file(tmp_path / name, "half a download")
+    with pytest.raises(InputError, match=f"{name} cannot be read"):
+        list(open_features(path if name.endswith("h5") else tmp_path).read(IMAGES[:1], SILENT))
+
+
+def test_no_flipped_bit_of_a_compressed_file_changes_the_features_unnoticed(tmp_path):
+    np.savez_compressed(path := tmp_path / "7.npz", feat=FEATURES["7"])
+    whole, refused = path.read_bytes(), 0
+    for place in range(len(whole)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :])
+        try:
+            (regions,) = open_features(tmp_path).read(IMAGES[:1], SILENT)
+        except InputError:
+            refused += 1
+        else:
+            assert np.array_equal(regions.features, FEATURES["7"])
+    assert refused > len(whole) / 2
+
+
+def test_an_enormous_dataset_is_refused_unread(tmp_path):
+    with h5py.File(tmp_path / "features.h5", "w") as file:
+        file.create_dataset("7", (10**8, 2048), np.float32, chunks=(1, 2048))
+    with pytest.raises(InputError, match="1 to 1,024 regions"):
+        list(open_features(tmp_path / "features.h5").read(IMAGES[:1], SILENT))
+
+
+def test_a_path_without_features_is_refused(tmp_path):
+    with pytest.raises(InputError, match="holds no features"):
+        open_features(tmp_path)
+    with pytest.raises(InputError, match="does not exist"):
+        open_features(tmp_path / "features.tsv")
+
+
+def test_real_bottom_up_features_reach_the_store(real_data, tmp_path):
+    folder = real_data / "coco-five"
+    images = read_captions([folder / "dataset_coco_testing.json"])
+    source = open_features(folder / "cocobu_att", folder / "cocobu_box_relative", folder)
+    write_features(tmp_path / "store", source, images, SILENT)
+    store = FeatureStore(tmp_path / "store")
+    assert np.diff(store.offsets).tolist() == [47, 18, 37, 21, 31]
+    with np.load(folder / "cocobu_att" / "57870.npz") as last:
+        assert np.array_equal(store.features[-31:], last["feat"].astype(np.float16))
+    assert np.allclose(store.boxes[-31:], np.load(folder / "cocobu_box_relative" / "57870.npy"))

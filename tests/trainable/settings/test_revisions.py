@@ -1,0 +1,26 @@
+"""A change to the training code gives new keys to the cells whose results it changes, and to no others."""
+
+import pytest
+
+from trainable.settings.definitions import STAGES
+from trainable.settings.recipes import resolve
+from trainable.settings.revisions import revision
+
+
+@pytest.mark.parametrize(
+    ("assigned", "revised"),
+    [
+        ({"model": "butd"}, []),
+        ({"model": "ort"}, ["self_critical"]),
+        ({"model": "ort", "net.dropout": 0}, []),
+        ({"model": "m2", "size": "tiny"}, []),
+        ({"model": "butd", "size": "small"}, ["self_critical"]),
+        ({"model": "butr"}, ["train"]),
+        ({"model": "butr", "ranking.negatives": "all"}, []),
+        ({"model": "butr", "size": "tiny"}, []),
+        ({"model": "butr", "size": "tiny", "ranking.negatives": "hardest"}, ["train"]),
+    ],
+)
+def test_only_decoder_dropout_and_the_hardest_negative_have_a_second_revision(assigned, revised):
+    settings = resolve(assigned | {"self_critical": "greedy"})
+    assert [stage for stage in STAGES if revision(stage, settings) != 1] == revised

@@ -1,0 +1,1 @@
+"""Region features: imported from files, or extracted from photographs."""

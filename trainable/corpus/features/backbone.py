@@ -1,0 +1,120 @@
+"""Features from photographs: the cells of a pretrained model's last feature map are the regions."""
+
+import math
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainable.corpus.captions import CaptionedImage
+from trainable.corpus.features.backbone_files import locate, model_files
+from trainable.corpus.features.boxes import grid_boxes
+from trainable.corpus.features.photographs import find_photographs
+from trainable.corpus.features.regions import MAX_REGIONS, ImageRegions
+from trainable.corpus.image_ids import image_id
+from trainable.errors import InputError
+from trainable.keys import key_of
+from trainable.progress import Progress
+from trainable.workspace.digests import digest_files
+
+if TYPE_CHECKING:
+    from trainable.corpus.features.grid_encoder import GridEncoder
+
+DEFAULT_BACKBONE = "microsoft/resnet-50"
+EXTRACTION_REVISION = 2  # raise it whenever the same files would give other features
+MAX_GRID_SIDE = math.isqrt(MAX_REGIONS)
+
+
+class Backbone:
+    """`name` is a transformers model on the hub or in a folder. Nothing is loaded until it is needed.
+
+    Without a `commit`, a hub model is the one in the hub's cache, or else the hub's newest.
+    """
+
+    def __init__(
+        self,
+        images: Path,
+        name: str = DEFAULT_BACKBONE,
+        grid_side: int | None = None,
+        commit: str | None = None,
+    ) -> None:
+        if grid_side is not None and not 1 <= grid_side <= MAX_GRID_SIDE:
+            raise InputError(f"data.grid_side is {grid_side}. Give a number from 1 to {MAX_GRID_SIDE}.")
+        self._folder, self._name, self._grid_side, self._commit = images, name, grid_side, commit
+        self._revision = EXTRACTION_REVISION
+
+    @classmethod
+    def restore(cls, description: dict[str, Any]) -> Self:
+        """The backbone that gave `description`, to `extract` from new photographs."""
+        name = description["name"]
+        backbone = cls(Path(), name, description["grid_side"], description.get("commit"))
+        if "identity" not in description:
+            backbone._revision = 1  # its trial has learnt from that revision's pixels
+        elif backbone.identity() != description["identity"]:
+            raise InputError(
+                f"The files of the backbone {name} have changed since this trial was trained. "
+                "Put the earlier files back, or run the sweep again."
+            )
+        return backbone
+
+    def identity(self) -> str:
+        """A key of what turns a photograph into features. The model's name and place do not count."""
+        files = model_files(self._name, self._location[0])
+        return key_of(self._revision, self._grid_side, [file.name for file in files], digest_files(files))
+
+    def description(self) -> dict[str, Any]:
+        """JSON for `restore`."""
+        return {
+            "name": self._name,
+            "grid_side": self._grid_side,
+            "commit": self._location[1],
+            "identity": self.identity(),
+        }
+
+    def files(self, images: Sequence[CaptionedImage]) -> list[Path]:
+        return find_photographs(self._folder, images)
+
+    def has_boxes(self) -> bool:
+        return True
+
+    def read(self, images: Sequence[CaptionedImage], progress: Progress) -> Iterator[ImageRegions]:
+        paths = find_photographs(self._folder, images)
+        regions = self._extract([image.id for image in images], paths)
+        yield from progress.track(regions, "Extracting features", len(images))
+
+    def extract(self, paths: Sequence[Path]) -> Iterator[ImageRegions]:
+        """The regions of any photographs, in order."""
+        for path in paths:
+            if not path.is_file():
+                raise InputError(f"{path} is not a file. Give the path of a photograph.")
+        return self._extract([image_id(path.name) for path in paths], paths)
+
+    @cached_property
+    def _location(self) -> tuple[Path, str | None]:
+        """Found once, so that the key and the features come from one commit."""
+        return locate(self._name, self._commit)
+
+    @cached_property
+    def _encoder(self) -> "GridEncoder":
+        from trainable.corpus.features.grid_encoder import GridEncoder
+
+        return GridEncoder(self._name, self._location[0], self._grid_side, self._revision)
+
+    def _extract(self, ids: Sequence[str], paths: Sequence[Path]) -> Iterator[ImageRegions]:
+        encoder = self._encoder
+        size = encoder.batch_size
+        with ThreadPoolExecutor() as threads:
+
+            def decode(start: int) -> Iterator[NDArray[np.float32]]:
+                return threads.map(encoder.preprocessing.read, paths[start : start + size])
+
+            upcoming = decode(0)
+            for start in range(0, len(paths), size):
+                pixels, upcoming = list(upcoming), decode(start + size)
+                for index, features in enumerate(encoder.encode(pixels), start):
+                    boxes = grid_boxes(math.isqrt(len(features)))
+                    yield ImageRegions(ids[index], features, boxes, str(paths[index]))

@@ -1,0 +1,127 @@
+"""The TSV files of Anderson et al. (2018): id, width, height, regions, then boxes and features in base64."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainable.corpus.captions import CaptionedImage, names_within
+from trainable.corpus.features.boxes import relative_boxes
+from trainable.corpus.features.regions import (
+    IMPORT_LABEL,
+    MAX_FEATURE_WIDTH,
+    MAX_REGIONS,
+    ImageRegions,
+    check_shape,
+    missing_error,
+)
+from trainable.corpus.image_ids import image_id
+from trainable.errors import InputError
+from trainable.progress import Progress
+
+_COLUMNS = "image_id, image_w, image_h, num_boxes, boxes and features"
+_BUFFER_BYTES = 1 << 22
+_MAX_LINE_BYTES = MAX_REGIONS * MAX_FEATURE_WIDTH * 6  # base64 spends 5.3 bytes on a float
+
+
+class BottomUpTsv:
+    def __init__(self, location: Path, shards: Sequence[Path], corpus: Sequence[CaptionedImage]) -> None:
+        self._location, self._shards, self._corpus = location, list(shards), corpus
+
+    def files(self, images: Sequence[CaptionedImage]) -> list[Path]:
+        return list(self._shards)
+
+    def aliases(self, images: Sequence[CaptionedImage]) -> list[tuple[str, str]]:
+        others = [
+            (image.id, name) for name, image in names_within(self._corpus, images).items() if name != image.id
+        ]
+        return [alias for alias in others if alias[1] in self._names]
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return {_name(line) for shard in self._shards for _, _, line in _lines(shard)}
+
+    def has_boxes(self) -> bool:
+        return True
+
+    def read(self, images: Sequence[CaptionedImage], progress: Progress) -> Iterator[ImageRegions]:
+        yield from progress.track(self._regions(images), IMPORT_LABEL, len(images))
+
+    def _regions(self, images: Sequence[CaptionedImage]) -> Iterator[ImageRegions]:
+        wanted = names_within(self._corpus, images)
+        seen: dict[str, tuple[str, Path, int]] = {}
+        for shard in self._shards:
+            for number, offset, line in _lines(shard):
+                origin = f"{shard}, line {number}"
+                name_end = line.find(b"\t")
+                if name_end < 0:
+                    raise InputError(f"{origin} has no tabs. Give a TSV with the columns {_COLUMNS}.")
+                image = wanted.get(_name(line))
+                if image is None:
+                    continue
+                if image.id not in seen:
+                    seen[image.id] = origin, shard, offset
+                    yield _parse(image.id, origin, line)
+                    continue
+                first_origin, first_shard, first_offset = seen[image.id]
+                with first_shard.open("rb") as file:
+                    file.seek(first_offset)
+                    if file.readline().partition(b"\t")[2].rstrip() != line[name_end + 1 :].rstrip():
+                        raise InputError(
+                            f"Image {image.id} has different features in {first_origin} and in {origin}. "
+                            "Keep one of them."
+                        )
+        if missing := [image.id for image in images if image.id not in seen]:
+            raise missing_error(self._location, "features", missing, len(images))
+
+
+def _name(line: bytes) -> str:
+    return image_id(line[: max(line.find(b"\t"), 0)].decode("utf-8-sig", "replace").strip('"'))
+
+
+def _lines(shard: Path) -> Iterator[tuple[int, int, bytes]]:
+    """The number, offset and bytes of each line that is not blank."""
+    try:
+        with shard.open("rb", buffering=_BUFFER_BYTES) as file:
+            offset = 0
+            for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), b""), 1):
+                if not line.isspace():
+                    yield number, offset, line
+                offset += len(line)
+    except OSError as error:
+        raise InputError(f"{shard}: {error.strerror}. Give the path of a file that can be read.") from error
+
+
+def _parse(name: str, origin: str, line: bytes) -> ImageRegions:
+    place = f"{origin} (image {name})"
+    try:
+        features_start = 0
+        for _ in range(5):
+            features_start = line.index(b"\t", features_start) + 1
+        _, width, height, count, encoded_boxes, _ = line[:features_start].split(b"\t")
+        size, regions = (float(width), float(height)), int(count)
+        if regions < 1:
+            check_shape(place, (regions, 0))
+        boxes = _floats(memoryview(encoded_boxes)).reshape(regions, 4)
+        features = _floats(memoryview(line)[features_start:]).reshape(regions, -1)
+    except ValueError as error:
+        raise InputError(
+            f"{place} does not hold {_COLUMNS}, the last two as base64 of float32 ({error}). "
+            "If the file was cut short, download it again."
+        ) from error
+    is_sized = all(0 < side < math.inf for side in size)
+    return ImageRegions(name, features, relative_boxes(place, boxes, size if is_sized else None), origin)
+
+
+def _floats(encoded: memoryview) -> NDArray[np.float32]:
+    # The standard library's decoder is slower than a disk.
+    from pybase64 import b64decode
+
+    # Trimmed as a view, since the features are nearly all of the file.
+    start = 2 if bytes(encoded[:2]) == b"b'" else 0  # under Python 3, the extraction script writes b'...'
+    ending = bytes(encoded[-16:])
+    end = len(encoded) - len(ending) + len(ending.rstrip(b"' \t\r\n"))
+    return np.frombuffer(b64decode(encoded[start:end], validate=True), "<f4")

@@ -1,0 +1,83 @@
+"""Finds photographs and opens them as a viewer would show them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainable.corpus.captions import CaptionedImage
+from trainable.corpus.features.regions import missing_error
+from trainable.corpus.image_folders import files_below, only_match
+from trainable.corpus.image_ids import PHOTOGRAPH_SUFFIXES, file_name, image_id, is_same_file
+from trainable.errors import InputError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+BICUBIC = 3  # Pillow's number for that filter
+# Pillow would hand some other formats, whatever their extension, to outside programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
+_EXIF_ORIENTATION = 0x0112
+_QUARTER_TURNS = (5, 6, 7, 8)
+
+
+def find_photographs(folder: Path, images: Sequence[CaptionedImage]) -> list[Path]:
+    """The photograph of each image, anywhere below `folder`."""
+    by_stem: dict[str, list[str]] = {}
+    for path in files_below(folder):
+        if path.lower().endswith(PHOTOGRAPH_SUFFIXES):
+            by_stem.setdefault(image_id(path), []).append(path)
+    found, missing = [], []
+    for image in images:
+        matches = by_stem.get(image_id(image.file or image.id), [])
+        if image.file:
+            exact = [path for path in matches if is_same_file(file_name(path), image.file)]
+            # Photographs may have been moved or converted, but dogs/1.jpg is not a missing cats/1.jpg.
+            parent = PurePosixPath(image.file).parent
+            if not exact and parent.name and not parent.is_absolute() and (folder / parent).is_dir():
+                matches = [path for path in matches if Path(path).parent == folder / parent]
+            matches = exact or matches
+        if matches:
+            found.append(Path(only_match(image, matches)))
+        else:
+            missing.append(image.file or image.id)
+    if missing:
+        raise missing_error(folder, "photograph", missing, len(images))
+    return found
+
+
+def photograph_size(path: Path) -> tuple[int, int]:
+    """Width and height when upright, from the header alone."""
+    with _opened(path) as photograph:
+        is_turned = photograph.getexif().get(_EXIF_ORIENTATION) in _QUARTER_TURNS
+        return photograph.size[::-1] if is_turned else photograph.size
+
+
+def read_pixels(path: Path, side: int, resample: int = BICUBIC) -> NDArray[np.uint8]:
+    """The whole photograph, upright, as RGB [side, side, 3]. `resample` is one of Pillow's filters."""
+    from PIL import Image, ImageOps
+
+    with _opened(path) as photograph:
+        photograph.draft(None, (2 * side, 2 * side))  # a large JPEG decodes much faster at a reduced scale
+        picture = ImageOps.exif_transpose(photograph)
+        if picture.mode.startswith("I;16"):  # converting would clip it to white
+            picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+        if picture.has_transparency_data:
+            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+        return np.asarray(picture.convert("RGB").resize((side, side), resample))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator["Image"]:
+    from PIL import Image
+
+    try:
+        with Image.open(path, formats=_FORMATS) as photograph:
+            yield photograph
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        raise InputError(
+            f"{path} cannot be read as a photograph ({error}). Replace it or leave it out."
+        ) from error

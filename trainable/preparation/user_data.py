@@ -1,0 +1,137 @@
+"""A user's captions, splits and features, each read when it is first needed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from trainable.corpus.captions import CaptionedImage, images_by_name, read_captions
+from trainable.corpus.demo import DEMO_REVISION, write_demo
+from trainable.corpus.features.backbone import Backbone
+from trainable.corpus.features.importing import open_features
+from trainable.corpus.features.regions import FeatureSource, ImportedFeatures
+from trainable.corpus.image_ids import some_of
+from trainable.corpus.splits import SPLITS, Corpus, assign_splits, read_published_splits
+from trainable.errors import InputError
+from trainable.keys import key_of
+from trainable.preparation.data_config import DataConfig
+from trainable.store import Store, node_cache
+from trainable.syntax.concept_pairs import HELDOUT_SETS, ConceptPair, resolve_pairs
+from trainable.syntax.sources import SyntaxSources
+from trainable.workspace.cache import Answer, Stamps, cached_method
+from trainable.workspace.folders import ensure_folder
+
+CHANGED = "changed while this command ran. Run it again."
+Part = tuple[str | None, str]  # a split of the corpus (None) or of a published held-out set
+
+
+class UserData:
+    """Nothing here parses a caption, extracts a feature or writes to the workspace."""
+
+    def __init__(self, config: DataConfig) -> None:
+        self.config, self.backbone = config, None
+        if config.images and not config.features:
+            self.backbone = Backbone(config.images, config.backbone, config.grid_side)
+
+    @property
+    def features(self) -> FeatureSource:
+        return self.backbone or self._imported
+
+    @cached_property
+    def syntax(self) -> SyntaxSources:
+        return SyntaxSources(self.config.parser, self.config.ccg, self._files.annotations)
+
+    @cached_property
+    def all_images(self) -> list[CaptionedImage]:
+        """Every image that any cell could read."""
+        return self._union(
+            [(heldout, split) for heldout in (None, *self.config.heldout_splits) for split in SPLITS]
+        )
+
+    @cached_method
+    def pairs(self, heldout: str | None) -> tuple[ConceptPair, ...]:
+        if heldout is None:
+            return ()
+        if heldout not in self.config.pairs and heldout not in HELDOUT_SETS:
+            known = ", ".join([*HELDOUT_SETS, *self.config.pairs])
+            raise InputError(f"heldout: '{heldout}' is none of {known}. Define it under data.pairs.")
+        return resolve_pairs(self.config.pairs.get(heldout, [heldout]), self.config.synonyms)
+
+    def is_derived(self, heldout: str | None) -> bool:
+        """Whether the splits come from parsing the captions."""
+        return heldout is not None and heldout not in self.config.heldout_splits
+
+    def pool(self, heldout: str | None, split: str) -> list[CaptionedImage]:
+        """The images of a split or, for a split made by holding pairs out, those that it is chosen from."""
+        if self.is_derived(heldout):
+            return self._union(self._parts(heldout, split))
+        return (self._corpus.splits if heldout is None else self._published(heldout))[split]
+
+    def _parts(self, heldout: str | None, split: str) -> list[Part]:
+        if not self.is_derived(heldout):
+            return [(heldout, split)]
+        return [(None, "val"), (None, "test")] if split == "test" else [(None, "train")]
+
+    def _union(self, parts: Sequence[Part]) -> list[CaptionedImage]:
+        images = {image.id: image for part in parts for image in self.pool(*part)}
+        return [images[name] for name in sorted(images)]
+
+    @property
+    def _demo_key(self) -> str:
+        assert self.config.demo
+        return key_of("demo", DEMO_REVISION, self.config.demo.images, self.config.demo.seed)
+
+    @cached_property
+    def _files(self) -> DataConfig:
+        """With the demo's files filled in, which may first have to be written."""
+        if (demo := self.config.demo) is None:
+            return self.config
+        cache = Store(node_cache() / "corpora", is_cache=True)
+        folder = ensure_folder(cache, self._demo_key, lambda new: write_demo(new, demo.images, demo.seed))
+        return DataConfig(
+            captions=(folder / "captions.json",),
+            features=folder / "features.h5",
+            annotations=(folder / "annotations.conllu",),
+        )
+
+    @cached_property
+    def _text_files(self) -> Stamps:
+        lists = [path for _, paths in self.config.splits for path in paths]
+        return Stamps(lambda: [*self._files.captions, *lists, *self.config.heldout_splits.values()])
+
+    def _read(self, reader: Callable[[], Answer]) -> Answer:
+        """Keys may have been recalled long before the text that they stand for is needed."""
+        stamps, content = self._text_files, reader()
+        if stamps.has_changed():
+            raise InputError(f"The captions or the lists of images {CHANGED}")
+        return content
+
+    @cached_property
+    def _images(self) -> list[CaptionedImage]:
+        if not self._files.captions:
+            raise InputError("data.captions is not set. Name your captions file, or use `data: demo`.")
+        return self._read(lambda: read_captions(self._files.captions))
+
+    @cached_property
+    def _corpus(self) -> Corpus:
+        return self._read(lambda: assign_splits(self._images, dict(self.config.splits)))
+
+    @cached_property
+    def _imported(self) -> ImportedFeatures:
+        if (files := self._files).features is None:
+            raise InputError("Neither data.features nor data.images is set. Name one of them.")
+        return open_features(files.features, files.boxes, files.images, self.all_images)
+
+    @cached_method
+    def _published(self, heldout: str) -> dict[str, list[CaptionedImage]]:
+        path, known = self.config.heldout_splits[heldout], images_by_name(self._images)
+        listed = self._read(lambda: read_published_splits(path))
+        if missing := [name for names in listed.values() for name in names if name not in known]:
+            raise InputError(f"{path} lists images that have no captions: {some_of(missing)}.")
+        train, val, test = (set(listed[split]) for split in SPLITS)
+        if shared := (train & val) | (train & test) | (val & test):
+            raise InputError(f"{path}: the splits overlap in {some_of(sorted(shared))}.")
+        if not train or not val:
+            raise InputError(f"{path} lists no training images, or no validation images.")
+        return {
+            split: [replace(known[name], split=split) for name in sorted(listed[split])] for split in SPLITS
+        }

@@ -1,0 +1,1 @@
+"""The models that parse and tag, and the processes that run them."""

@@ -1,0 +1,1 @@
+"""One trial as a whole: running it, scoring it, and captioning with it."""

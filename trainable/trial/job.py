@@ -1,0 +1,24 @@
+"""All that a worker is told about a trial."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from trainable.metrics.inputs import MetricOptions
+from trainable.preparation.prepared import Inputs
+from trainable.settings.identity import StageKeys
+
+
+@dataclass(frozen=True)
+class Job:
+    workspace: str
+    settings: dict[str, Any]
+    keys: StageKeys
+    inputs: Inputs
+    evaluations: dict[str, str]  # split -> the name of its outputs
+    signatures: dict[str, str]  # metric -> signature
+    options: MetricOptions
+    model_folders: dict[str, str]  # `parser` or `ccg` -> its copy in the store, for nodes without the user's
+    extractor: dict[str, Any] | None
+    checkpoint_seconds: float
+    search: str | None
+    token: str = ""  # from `ownership.take_ownership`

@@ -1,0 +1,163 @@
+"""One trial from start to scores: train, self-critical, decode, score. Stored stages are skipped."""
+
+import re
+import time
+import traceback
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from itertools import chain
+from typing import TYPE_CHECKING
+
+from trainable.errors import DamagedError, DivergedError, SupersededError
+from trainable.preparation.prepared import read_sequences, read_split
+from trainable.settings.definitions import STAGES, Stage
+from trainable.settings.recipes import restore
+from trainable.trial.job import Job
+from trainable.trial.scoring import score_split
+from trainable.workspace.ownership import OwnedStore
+from trainable.workspace.paths import captions_path, done_path, weights_path
+from trainable.workspace.provenance import versions
+from trainable.workspace.records import Record, read_record, training_key
+
+if TYPE_CHECKING:
+    from trainable.training.stages import TrialSetup
+
+OUT_OF_GPU_MEMORY = "The GPU ran out of memory"
+
+
+@dataclass(frozen=True)
+class Update:
+    record: Record
+    epochs: float = 0.0  # done in the current stage, the unfinished one included
+
+
+def run_trial(job: Job) -> Generator[Update, None, None]:
+    """Yields every few seconds and after each epoch. The last update is finished or failed."""
+    trial = _Trial(job)
+    record = trial.record
+    was_finished = record.state == "finished"
+    try:
+        if not was_finished:
+            record.state, record.failure, record.traceback, record.ended = "running", None, None, None
+            record.write(trial.store)
+            yield from trial.train()
+        yield from trial.drop_outputs_of_other_weights()
+        for split in job.evaluations:
+            trial.decode(split)
+            score_split(trial.store, job, split, record)
+        record.state, record.ended = "finished", record.ended or time.time()
+        record.write(trial.store)
+    except SupersededError:
+        raise
+    except Exception as error:
+        record = replace(
+            record, state="failed", failure=_cause(error), traceback=traceback.format_exc(), ended=time.time()
+        )
+        if not was_finished:  # a failure on the test split must not undo the validation result
+            with suppress(OSError):  # on a full disk the driver still hears of it
+                record.write(trial.store)
+    yield Update(record)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error):
+        return "The machine ran out of memory. Lower train.batch_size, decode.beam or the model's size."
+    if type(error).__name__ == "OutOfMemoryError" or re.search(
+        "CUDA error: out of memory|_ALLOC_FAILED", str(error)
+    ):
+        return f"{OUT_OF_GPU_MEMORY}: {str(error).partition('. GPU ')[0]}"
+    return (
+        str(error) if isinstance(error, DivergedError | DamagedError) else f"{type(error).__name__}: {error}"
+    )
+
+
+class _Trial:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.store = OwnedStore(job.workspace, job.keys.models[0], job.token)
+        self.record = read_record(self.store, job.keys.trial) or Record(job.keys.trial, job.settings)
+        self.record.models, self.record.extractor = list(job.keys.models), job.extractor
+        self.record.searches = sorted({*self.record.searches, *filter(None, [job.search])})
+        self.record.started = self.record.started or time.time()
+        self.record.inputs = asdict(job.inputs)
+        if self.record.scores and not self.record.outputs_of:
+            self.record.outputs_of = training_key(self.record.epochs)
+
+    @property
+    def _setup(self) -> "TrialSetup":
+        from trainable.device import tune_process  # re-scoring needs no torch
+        from trainable.training.stages import TrialSetup
+
+        tune_process()
+        return TrialSetup(self.store, restore(self._job.settings), self._job.inputs)
+
+    def train(self) -> Iterator[Update]:
+        record, parent = self.record, None
+        record.history = {}
+        for stage, key in zip(STAGES, self._job.keys.models, strict=False):
+            if not self.store.exists(done_path(key)):
+                yield from self._train_stage(stage, key, parent)
+            done = self.store.read_json(done_path(key), must_exist=True)
+            record.history[stage], record.environment = done["history"], done["environment"]
+            record.parameters, record.vocabulary_size = done["parameters"], done["vocabulary_size"]
+            self._clear_checkpoints(key)
+            parent = key
+
+    def drop_outputs_of_other_weights(self) -> Iterator[Update]:
+        """After lost weights have been trained again, with another result."""
+        record, done = (
+            self.record,
+            self.store.read_json(done_path(self._job.keys.models[-1]), must_exist=True),
+        )
+        if record.outputs_of not in (None, current := training_key(done["history"])):
+            for name in {*record.scores, *self._job.evaluations.values()}:
+                self.store.delete(captions_path(record.key, name))
+            record.scores = {}
+            yield from self.train()  # for the new history
+        record.outputs_of = current
+
+    def decode(self, split: str) -> None:
+        path, inputs = captions_path(self.record.key, self._job.evaluations[split]), self._job.inputs
+        if self.store.exists(path):
+            return
+        from trainable.decoding.outputs import generate_outputs
+
+        setup, started = self._setup, time.monotonic()
+        references = (
+            read_sequences(self.store, inputs.sequences[split]) if split in inputs.sequences else None
+        )
+        model = setup.trained_model(self._job.keys.models[-1])
+        outputs = generate_outputs(model, setup.layout, setup.settings, setup.split_loader(split), references)
+        self.store.write_json(path, outputs.to_json(read_split(self.store, inputs.splits[split]).ids))
+        self.record.decode_seconds += time.monotonic() - started
+
+    def _train_stage(self, stage: Stage, key: str, parent: str | None) -> Iterator[Update]:
+        from trainable.device import describe
+        from trainable.training.checkpoints import Checkpoints
+
+        setup, record = self._setup, self.record
+        training = setup.training(stage, parent, Checkpoints(self.store, key), self._job.checkpoint_seconds)
+        history = record.history[stage] = training.position.history
+        recorded = 0
+        # Reporting at once lets a study deliver a verdict that a crash kept from it.
+        for epochs in chain([training.position.epoch], training.run()):
+            if len(history) > recorded:
+                record.write(self.store)
+                recorded = len(history)
+            yield Update(record, epochs)
+        weights = training.named_best_weights()
+        self.store.write_arrays(weights_path(key), weights)
+        hardware = {"device": describe(setup.device), "precision": str(setup.dtype).removeprefix("torch.")}
+        done = {
+            "history": history,
+            "parameters": sum(array.size for array in weights.values()),
+            "vocabulary_size": len(setup.layout.vocabulary),
+            "environment": hardware | versions(),
+        }
+        self.store.write_json(done_path(key), done)
+
+    def _clear_checkpoints(self, key: str) -> None:
+        from trainable.training.checkpoints import Checkpoints
+
+        Checkpoints(self.store, key).clear()

@@ -1,0 +1,1 @@
+"""What the store holds and where: records, claims, digests and this machine's cache."""
