@@ -103,7 +103,7 @@ def _lines() -> Iterator[str]:
 def _defaults(name: str, size: str) -> str:
     """Of cells that switch the setting on, where the model allows."""
     switches: dict[str, Any] = {"tags": {"planning": "interleave"}, "segmenter": {"vocab": 1000}}
-    switch = {"self_critical": "beam"} if name.startswith("self_critical.") else switches.get(name, {})
+    switch = {"self_critical": "greedy"} if name.startswith("self_critical.") else switches.get(name, {})
     cells = [resolve({"model": model, "size": size, **switch}) for model in PAPER]
     is_used = [cell.uses(name) or name == "self_critical" for cell in cells]
     texts = [

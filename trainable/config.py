@@ -72,6 +72,7 @@ M2 = When("model is m2", lambda s: s.model == "m2")
 GROUPED = When("model is not butr", lambda s: s.model != "butr")
 WARMED_UP = When("train.schedule is warmup", lambda s: s.train_schedule == "warmup")
 SELF_CRITICAL = When("self_critical is not none", lambda s: s.self_critical != "none")
+SAMPLED = When("self_critical is greedy or mean", lambda s: s.self_critical in ("greedy", "mean"))
 GATES = ("model", "planning", "vocab", "train.schedule", "self_critical")  # all that these conditions read
 SCORE_KEYS = {"bleu": "Bleu_4", "cider": "CIDEr"}  # of the metrics that can select an epoch
 
@@ -185,6 +186,8 @@ class Settings(BaseModel):
         "self_critical.images", 10, "Images in a batch.")
     self_critical_samples: Annotated[Few, Field(ge=2), SELF_CRITICAL] = _setting(
         "self_critical.samples", 5, "Samples, or beam width, for each image.")
+    self_critical_temperature: Annotated[Positive | None, SAMPLED] = _setting(
+        "self_critical.temperature", None, "Divides the logits of samples. Below 1, they are nearer greedy.")
     self_critical_max_epochs: Annotated[Count, SELF_CRITICAL] = _setting(
         "self_critical.max_epochs", 30, "Stop after this many passes over the images.")
     self_critical_metric: Annotated[Selection, SELF_CRITICAL] = _setting(

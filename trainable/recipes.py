@@ -52,6 +52,7 @@ _SMALL = {
     "train.max_epochs": 30,
     "self_critical.lr": 1e-4,
     "self_critical.images": 20,
+    "self_critical.temperature": 0.5,  # at 1, nearly every sample is far worse than the greedy caption
     "self_critical.max_epochs": 10,
     "decode.beam": 5,
 }
@@ -71,6 +72,7 @@ _TINY = _SMALL | {
     "train.warmup_steps": 50,
     "train.max_epochs": 10,
     "self_critical.lr": 5e-4,
+    "self_critical.temperature": None,
     "self_critical.max_epochs": 2,
 }
 _SMALL_RECURRENT = _SMALL | {"net.dropout": 0.3, "train.lr": 2e-3, "train.schedule": "step"}

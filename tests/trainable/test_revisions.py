@@ -24,3 +24,12 @@ from trainable.revisions import revision
 def test_only_decoder_dropout_and_the_hardest_negative_have_a_second_revision(assigned, revised):
     settings = resolve(assigned | {"self_critical": "greedy"})
     assert [stage for stage in STAGES if revision(stage, settings) != 1] == revised
+
+
+@pytest.mark.parametrize(
+    ("size", "baseline", "temperature"),
+    [("small", "greedy", 0.5), ("small", "beam", None), ("tiny", "greedy", None), ("paper", "greedy", None)],
+)
+def test_the_temperature_enters_only_the_keys_of_small_cells_that_sample(size, baseline, temperature):
+    settings = resolve({"size": size, "self_critical": baseline})
+    assert settings.used.get("self_critical.temperature") == temperature

@@ -38,9 +38,11 @@ class Captioner(nn.Module, ABC):
     def step(self, encoded: Encoded, state: State, tokens: Tensor, position: int) -> tuple[Tensor, State]:
         """Read `tokens` [images, hypotheses]; give the last hidden layer [images × hypotheses, width]."""
 
-    def log_probs(self, encoded: Encoded, sequences: Sequences, banned: Sequence[int] = ()) -> Tensor:
+    def log_probs(
+        self, encoded: Encoded, sequences: Sequences, banned: Sequence[int] = (), temperature: float = 1.0
+    ) -> Tensor:
         """Of each target [images, sequences, steps] among the tokens not `banned`; zero at padding."""
-        return self.score_targets(*self.teacher_force(encoded, sequences), sequences, banned)
+        return self.score_targets(*self.teacher_force(encoded, sequences), sequences, banned, temperature)
 
     def losses(self, regions: Regions, sequences: Sequences) -> list[Tensor]:
         """One loss for each of the model's tasks. The first is the mean cross-entropy."""
@@ -62,9 +64,16 @@ class Captioner(nn.Module, ABC):
         )
 
     def score_targets(
-        self, hidden: Tensor, rows: Packing, sequences: Sequences, banned: Sequence[int] = ()
+        self,
+        hidden: Tensor,
+        rows: Packing,
+        sequences: Sequences,
+        banned: Sequence[int] = (),
+        temperature: float = 1.0,
     ) -> Tensor:
         logits = nn.functional.linear(hidden, *self.padded_output(8 if hidden.is_cuda else 1))
+        if temperature != 1:
+            logits = logits / temperature
         chosen = _TargetLogProbs.apply(logits, rows.pack(sequences.targets), list(banned))
         return rows.spread(chosen).view(sequences.shape).where(sequences.real, 0)
 

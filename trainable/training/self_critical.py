@@ -72,6 +72,7 @@ class SelfCritical(Objective):
 
     def backward(self, batch: NDArray[Any]) -> Tensor:
         model, count = self._model, self._settings.self_critical_samples
+        temperature = self._settings.self_critical_temperature or 1.0
         regions = self._loader(batch)
         encoded = model.train().encode(regions)
         model.eval()
@@ -79,13 +80,13 @@ class SelfCritical(Objective):
             tokens = self._search(encoded, count, count).tokens
             divisor = tokens.numel()
         else:
-            tokens = sample(model, self._layout, encoded, count)
+            tokens = sample(model, self._layout, encoded, count, temperature)
             divisor = int((tokens != PAD).sum())
         rewards = self._reward(tokens, batch)
         baseline = self._baseline(regions, batch, tokens, rewards)
         # Without the ban, a poor caption could be made unlikely by favouring tokens that are never drawn.
         drawn = Sequences.opened(self._layout.opening, tokens)
-        log_probs = model.log_probs(encoded, drawn, self._layout.banned).sum(2)
+        log_probs = model.log_probs(encoded, drawn, self._layout.banned, temperature).sum(2)
         loss = -(torch.from_numpy(rewards - baseline).to(log_probs) * log_probs).sum() / divisor
         loss.backward()
         self._optimizer.receive([parameter.grad for parameter in model.parameters()])
