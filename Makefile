@@ -30,7 +30,7 @@ benchmark: install
 oldest: $(OLDEST)/installed
 	rm -rf $(OLDEST)/workspace
 	$(OLDEST)/bin/capsweep run demo --workspace $(OLDEST)/workspace
-	$(OLDEST)/bin/pytest -q tests/trainable/corpus/test_backbone*.py
+	$(OLDEST)/bin/pytest -q tests/trainable/corpus/features/test_backbone*.py
 
 $(OLDEST)/installed: pyproject.toml
 	test -x $(OLDEST)/bin/python || $(PYTHON) -m venv $(OLDEST)

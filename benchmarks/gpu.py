@@ -15,8 +15,8 @@ from typing import Any
 import torch
 
 from benchmarks.models import CASES, line, matrix_rate, measure
-from benchmarks.packing import packing
-from benchmarks.workload import make_cell
+from benchmarks.sharing import sharing
+from benchmarks.workload import make_setup
 from trainable.device import choose_device, describe, tune_process
 from trainable.settings.recipes import resolve
 from trainable.store import Store
@@ -31,9 +31,9 @@ def tests(store: Store) -> Results:
     yield {"case": "tests", "failed": subprocess.run(command, stdout=sys.stderr).returncode != 0}
 
 
-def packed(store: Store) -> Results:
-    yield packing(store, {"model": "butd", "size": "small", "train.max_epochs": 3})
-    yield packing(store, {"model": "butd", "size": "paper", "train.max_epochs": 1})
+def shared(store: Store) -> Results:
+    yield sharing(store, {"model": "butd", "size": "small", "train.max_epochs": 3})
+    yield sharing(store, {"model": "butd", "size": "paper", "train.max_epochs": 1})
 
 
 def models(store: Store) -> Results:
@@ -42,8 +42,8 @@ def models(store: Store) -> Results:
 
 def epoch(store: Store, images: int = 80_000, validation_images: int = 3000) -> Results:
     """BUTD over five captions an image, then validation and the checkpoint."""
-    cell = make_cell(store, resolve({"model": "butd"}), images, validation_images)
-    training = cell.training("train", None, Checkpoints(store, "coco"), 600)
+    setup = make_setup(store, resolve({"model": "butd"}), images, validation_images)
+    training = setup.training("train", None, Checkpoints(store, "coco"), 600)
     ends = [time.monotonic()]
     for epochs in training.run():
         if epochs == len(ends):
@@ -54,7 +54,7 @@ def epoch(store: Store, images: int = 80_000, validation_images: int = 3000) -> 
     yield {"case": "butd-coco-epoch", "first_seconds": round(first, 1), "second_seconds": round(second, 1)}
 
 
-PARTS = {"tests": tests, "packing": packed, "models": models, "epoch": epoch}
+PARTS = {"tests": tests, "sharing": shared, "models": models, "epoch": epoch}
 
 
 def main() -> None:
@@ -62,14 +62,15 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    if unknown := set(options.parts) - PARTS.keys():
+    parts = ["sharing" if part == "packing" else part for part in options.parts]  # its name in 0.1.0
+    if unknown := set(parts) - PARTS.keys():
         parser.error(f"there is no part {unknown.pop()}")
     if not torch.cuda.is_available():
         sys.exit("There is no GPU here.")
     tune_process()
     results, seconds = [], {}
     with tempfile.TemporaryDirectory() as folder:
-        for name in options.parts or PARTS:
+        for name in parts or PARTS:
             started = time.monotonic()
             for result in PARTS[name](Store(folder)):
                 results.append(result)

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.workload import make_cell
+from benchmarks.workload import make_setup
 from trainable.decoding.captioning import Describer
 from trainable.device import choose_device, describe, tune_process
 from trainable.settings.recipes import resolve
@@ -76,17 +76,17 @@ def measure(store: Store, name: str, precision: str, repeats: int = 2) -> dict[s
     settings = resolve({"model": case.model, "train.precision": precision, **endless, **case.settings})
     if on_gpu:
         torch.cuda.reset_peak_memory_stats()
-    cell = make_cell(store, settings, images)
-    passes = _decoding_passes(cell) if case.work == "decode" else _epochs(cell, case.work)
+    setup = make_setup(store, settings, images)
+    passes = _decoding_passes(setup) if case.work == "decode" else _epochs(setup, case.work)
     next(passes)  # warms up
     seconds = median(next(passes) for _ in range(repeats))
     flops = images * _flops_per_image(store, name)
     result = {
         "case": name,
-        "precision": str(cell.dtype).removeprefix("torch."),
+        "precision": str(setup.dtype).removeprefix("torch."),
         "rate": images * (5 if case.work == "train" else 1) / seconds,
         "unit": _UNITS[case.work],
-        "share_of_matrix_rate": flops / seconds / matrix_rate(cell.dtype),
+        "share_of_matrix_rate": flops / seconds / matrix_rate(setup.dtype),
     }
     return result | ({"gpu_gib": torch.cuda.max_memory_allocated() / 2**30} if on_gpu else {})
 
@@ -101,8 +101,8 @@ class _NoCheckpoints:
         return None
 
 
-def _epochs(cell: TrialSetup, stage: Any) -> Iterator[float]:
-    training = cell.training(
+def _epochs(setup: TrialSetup, stage: Any) -> Iterator[float]:
+    training = setup.training(
         stage, None, _NoCheckpoints(), 1e9, validate=lambda: {"Bleu_4": 0.0, "CIDEr": 0.0}
     )
     for epochs in training.run():
@@ -110,10 +110,10 @@ def _epochs(cell: TrialSetup, stage: Any) -> Iterator[float]:
             yield training.position.history[-1]["seconds"]
 
 
-def _decoding_passes(cell: TrialSetup) -> Iterator[float]:
-    model = cell.model(None).to(cell.device, cell.dtype).eval()
-    describer = Describer(model, cell.layout, cell.settings.decode_beam, cell.settings.decode_n_best)
-    loader = cell.split_loader("train")
+def _decoding_passes(setup: TrialSetup) -> Iterator[float]:
+    model = setup.model(None).to(setup.device, setup.dtype).eval()
+    describer = Describer(model, setup.layout, setup.settings.decode_beam, setup.settings.decode_n_best)
+    loader = setup.split_loader("train")
     while True:
         yield _seconds(lambda: describer.split(loader))
 
@@ -124,9 +124,9 @@ def _flops_per_image(store: Store, name: str) -> float:
     case = (CASES | WIDE_CASES)[name]
     images = 1 if case.work == "decode" else 10 if case.work == "self_critical" else 20
     once = {"train.max_epochs": 1, "self_critical.max_epochs": 1}
-    cell = _OnCpu(**vars(make_cell(store, resolve({"model": case.model, **case.settings, **once}), images)))
+    setup = _OnCpu(**vars(make_setup(store, resolve({"model": case.model, **case.settings, **once}), images)))
     with FlopCounterMode(display=False) as counter:
-        next(_decoding_passes(cell) if case.work == "decode" else _epochs(cell, case.work), None)
+        next(_decoding_passes(setup) if case.work == "decode" else _epochs(setup, case.work), None)
     return counter.get_total_flops() / images
 
 

@@ -106,10 +106,10 @@ def memory(folder: Path) -> dict[str, Any]:
 
 
 def _make_features(store: str) -> Any:
-    from benchmarks.workload import make_cell
+    from benchmarks.workload import make_setup
     from trainable.settings.recipes import resolve
 
-    return make_cell(Store(store), resolve({"text.max_words": 19}), 2000).inputs
+    return make_setup(Store(store), resolve({"text.max_words": 19}), 2000).inputs
 
 
 def _read_features(store: str, barrier: Any) -> int:
@@ -127,15 +127,15 @@ def _read_features(store: str, barrier: Any) -> int:
 
 
 def _decode(store: str, assigned: dict[str, Any], images: int) -> int:
-    from benchmarks.workload import make_cell
+    from benchmarks.workload import make_setup
     from trainable.decoding.captioning import Describer
     from trainable.device import tune_process
     from trainable.settings.recipes import resolve
 
     tune_process()
-    cell = make_cell(Store(store), resolve(assigned), 2000)
-    model = cell.model(None).to(cell.device, cell.dtype).eval()
-    Describer(model, cell.layout, 100, 5).split(cell.loader([str(image) for image in range(images)]))
+    setup = make_setup(Store(store), resolve(assigned), 2000)
+    model = setup.model(None).to(setup.device, setup.dtype).eval()
+    Describer(model, setup.layout, 100, 5).split(setup.loader([str(image) for image in range(images)]))
     return peak_mb()
 
 

@@ -58,7 +58,7 @@ class _RandomFeatures:
             yield ImageRegions(image.id, pool[first : first + REGIONS], boxes)
 
 
-def make_cell(store: Store, settings: Settings, images: int, validation_images: int = 1) -> TrialSetup:
+def make_setup(store: Store, settings: Settings, images: int, validation_images: int = 1) -> TrialSetup:
     """Five captions an image. The validation images are the first training images again."""
     text = f"text/{key_of(settings.planning, settings.vocab, settings.text_max_words, images)}"
     splits = {"train": f"splits/{images}.json", "val": f"splits/val-{validation_images}.json"}

@@ -1,17 +1,17 @@
 """The GPU's benchmarks must reach their end when a GPU is at hand, so they are rehearsed on any device."""
 
 from benchmarks import gpu
-from benchmarks.packing import packing
+from benchmarks.sharing import sharing
 from trainable.settings.recipes import resolve
 from trainable.store import Store
 
 TINY = {"model": "butd", "size": "tiny"}
 
 
-def test_packing_runs_whole_trials_and_leaves_no_weights(tmp_path):
+def test_sharing_runs_whole_trials_and_leaves_no_weights(tmp_path):
     store = Store(tmp_path)
-    result = packing(store, TINY | {"train.max_epochs": 1}, (10, 4), trials=2)
-    assert result["case"] == "packing-butd-tiny"
+    result = sharing(store, TINY | {"train.max_epochs": 1}, (10, 4), trials=2)
+    assert result["case"] == "sharing-butd-tiny"
     assert store.sizes("features") and not store.sizes("models")
 
 

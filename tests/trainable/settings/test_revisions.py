@@ -3,8 +3,9 @@
 import pytest
 
 from trainable.settings.definitions import STAGES
+from trainable.settings.identity import stage_keys
 from trainable.settings.recipes import resolve
-from trainable.settings.revisions import revision
+from trainable.settings.revisions import MODEL_REVISIONS, revision
 
 
 @pytest.mark.parametrize(
@@ -33,3 +34,12 @@ def test_only_decoder_dropout_and_the_hardest_negative_have_a_second_revision(as
 def test_the_temperature_enters_only_the_keys_of_small_cells_that_sample(size, baseline, temperature):
     settings = resolve({"size": size, "self_critical": baseline})
     assert settings.used.get("self_critical.temperature") == temperature
+
+
+def test_a_models_revision_reaches_that_model_alone(monkeypatch):
+    def keys():
+        return [stage_keys(resolve({"model": name}), "data").trial for name in MODEL_REVISIONS]
+
+    before = keys()
+    monkeypatch.setitem(MODEL_REVISIONS, "m2", MODEL_REVISIONS["m2"] + 1)
+    assert [name for name, key in zip(MODEL_REVISIONS, keys(), strict=True) if key not in before] == ["m2"]

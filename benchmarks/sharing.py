@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.workload import make_cell
+from benchmarks.workload import make_setup
 from trainable.decoding.outputs import generate_outputs
 from trainable.device import tune_process
 from trainable.settings.estimates import CorpusShape, cost_of
@@ -19,11 +19,11 @@ from trainable.workspace.paths import weights_path
 FLICKR8K = (6000, 1000)  # images for training and for validation
 
 
-def packing(
+def sharing(
     store: Store, assigned: dict[str, Any], images: tuple[int, int] = FLICKR8K, trials: int = 4
 ) -> dict[str, Any]:
     """Workers are reused and have one core each, as Ray's have."""
-    make_cell(store, resolve(assigned), *images)
+    make_setup(store, resolve(assigned), *images)
     with ProcessPoolExecutor(trials, get_context("spawn")) as workers:
 
         def together(keys: list[str]) -> tuple[float, int]:
@@ -34,12 +34,12 @@ def packing(
 
         together([f"warm-{number}" for number in range(trials)])
         alone, reserved = min(together([key]) for key in ("first", "second"))
-        packed, _ = together([f"packed-{number}" for number in range(trials)])
+        shared, _ = together([f"shared-{number}" for number in range(trials)])
     return {
-        "case": f"packing-{assigned['model']}-{assigned['size']}",
+        "case": f"sharing-{assigned['model']}-{assigned['size']}",
         "seconds_alone": round(alone, 2),
-        "seconds_packed": round(packed, 2),
-        "gain": round(alone / packed, 2),
+        "seconds_shared": round(shared, 2),
+        "gain": round(alone / shared, 2),
         "reserved_gib": round(reserved / 2**30, 1),
         "estimated_gib": round(cost_of(resolve(assigned), CorpusShape()).gpu_bytes / 2**30, 1),
     }
@@ -49,11 +49,11 @@ def _trial(location: str, assigned: dict[str, Any], images: tuple[int, int], key
     tune_process()
     torch.set_num_threads(1)
     store = Store(location)
-    cell = make_cell(store, resolve(assigned), *images)
-    training = cell.training("train", None, Checkpoints(store, key), 600)
+    setup = make_setup(store, resolve(assigned), *images)
+    training = setup.training("train", None, Checkpoints(store, key), 600)
     for _ in training.run():
         pass
     store.write_arrays(weights_path(key), training.named_best_weights())
-    generate_outputs(cell.trained_model(key), cell.layout, cell.settings, cell.split_loader("val"), None)
+    generate_outputs(setup.trained_model(key), setup.layout, setup.settings, setup.split_loader("val"), None)
     store.delete(f"models/{key}")
     return torch.cuda.max_memory_reserved()
