@@ -1,6 +1,7 @@
 """Fills a store with the results of a sweep that was never trained, and whose true effects are known."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,28 +33,32 @@ def simulate_sweep(
     sweep = Sweep.model_validate({"name": "simulated", "grid": grid, "data": "demo"} | sections)
     axes = [name for each in sweep.grid for name in each]
     axes += ["self_critical"] * ("self_critical" in sweep.base)
-    data = sweep.data.model_dump(mode="json", exclude_defaults=True)
-    command = "capsweep run simulated.yaml"
-    plan = Plan(
-        sweep.name, [*dict.fromkeys(axes)], [], sweep.baseline, [*metrics], sweep.preset, data, command
+    cells = [cell.settings.used for cell in expand(sweep)]
+    rows = tuple(_trial(store, settings, images, metrics, effect(settings)) for settings in cells)
+    return Plan(
+        name=sweep.name,
+        axes=[*dict.fromkeys(axes)],
+        searched=[],
+        baseline=sweep.baseline,
+        metrics=[*metrics],
+        preset=sweep.preset,
+        data=sweep.data.model_dump(mode="json", exclude_defaults=True),
+        command="capsweep run simulated.yaml",
+        trials=rows,
+        rows=rows,
     )
-    for cell in expand(sweep):
-        settings = cell.settings.used
-        plan.rows.append(_trial(store, settings, images, metrics, effect(settings)))
-    plan.trials = list(plan.rows)
-    return plan
 
 
-def add_study(plan: Plan, row: Trial, values: Sequence[float]) -> None:
+def with_study(plan: Plan, row: Trial, values: Sequence[float]) -> Plan:
     """As if a search of gradnorm.alpha, whose last attempt was pruned, had chosen `row`."""
-    attempts = [
+    *finished, last = (
         Attempt({"gradnorm.alpha": value}, "finished", [0.2, 0.3 - abs(value - 2.5) / 50]) for value in values
-    ]
-    attempts[-1].state = "pruned"
+    )
+    attempts = (*finished, replace(last, state="pruned"))
     space = {"gradnorm.alpha": {"low": min(values), "high": max(values), "log": False, "choices": []}}
-    plan.searched = ["gradnorm.alpha"]
-    plan.studies.append(Study(row.key, "train", row.settings, space, len(values), attempts))
-    row.study = row.search = row.key
+    study = Study(row.key, "train", row.settings, space, len(values), attempts)
+    plan = replace(plan, searched=["gradnorm.alpha"], studies=(*plan.studies, study))
+    return plan.with_trials(replace(row, study=study.key, search=study.key))
 
 
 def _trial(store: Store, settings: Settings, images: int, metrics: Sequence[str], effect: float) -> Trial:
@@ -77,12 +82,11 @@ def _trial(store: Store, settings: Settings, images: int, metrics: Sequence[str]
         record.scores["val"][signature] = METRICS[metric].summarize(statistics)
     pool = _captions(random, 50)
     captions = [[pool[each] for each in chosen] for chosen in random.integers(50, size=(images, 5)).tolist()]
-    plans = [["NOUN"] * len(own[0].split()) for own in captions] if "tags" in settings else None
-    store.write_json(captions_path(key, "val"), {"image_ids": ids, "captions": captions, "plans": plans})
+    tags = [["NOUN"] * len(own[0].split()) for own in captions] if "tags" in settings else None
+    store.write_json(captions_path(key, "val"), {"image_ids": ids, "captions": captions, "plans": tags})
     record.write(store)
     trial = Trial(key, dict(settings), (key,), {"val": "val"}, signatures, is_row=True, splits={"val": path})
-    trial.state, trial.record = "finished", record
-    return trial
+    return replace(trial, state="finished", record=record)
 
 
 def _captions(random: np.random.Generator, count: int) -> list[str]:

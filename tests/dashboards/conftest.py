@@ -2,9 +2,10 @@ from functools import partial
 
 import pytest
 
-from benchmarks.simulated_sweep import add_study, simulate_sweep
+from benchmarks.simulated_sweep import simulate_sweep, with_study
 from dashboards.report.folder import write_report
 from dashboards.table import Table
+from tests.dashboards.simulations import with_failure, with_pending
 from trainable.store import Store
 from trainable.workspace.paths import captions_path
 
@@ -40,12 +41,9 @@ def full_table(tmp_path_factory):
         baseline={"planning": "standard"},
         name=AWKWARD,
     )
-    add_study(plan, plan.rows[-3], [1.5, 2.5, 4.0, 0.7])
-    for row in plan.rows[12:15]:
-        row.state, row.record = "pending", None
-    failed = plan.rows[16]
-    failed.state = failed.record.state = "failed"
-    failed.record.failure, failed.record.scores = AWKWARD, {}
+    plan = with_study(plan, plan.rows[-3], [1.5, 2.5, 4.0, 0.7])
+    plan = with_pending(plan, *plan.rows[12:15])
+    plan = with_failure(plan, plan.rows[16], AWKWARD)
     path = captions_path(plan.rows[9].key, "val")
     outputs = store.read_json(path)
     outputs["captions"][7], outputs["plans"][7] = ["</script><b>bold</b> zebra"], [r"S[dcl]\NP", "<i>"]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -6,20 +8,9 @@ from dashboards.analysis.bootstrap import read_statistics
 from dashboards.analysis.uncertainty import draw_weights
 from dashboards.report.finding import finding
 from dashboards.table import Table, trials_frame
+from tests.dashboards.simulations import PLANNING, set_cider, with_pending
 from trainable.metrics.registry import METRICS
 from trainable.workspace.paths import statistics_path
-
-PLANNING = {"planning": ["standard", "interleave"]}
-
-
-def forget(row):
-    row.state, row.record = "pending", None
-
-
-def set_cider(store, row, values):
-    signature = row.signatures["cider"]
-    store.write_arrays(statistics_path(row.key, "val", signature), {"CIDEr": np.asarray(values, float)})
-    row.record.scores["val"][signature] = {"CIDEr": float(np.mean(values))}
 
 
 def matches(table):
@@ -46,7 +37,7 @@ def test_splits_weigh_equally_and_the_deviation_is_over_whole_seeds(simulated, r
     plan = simulated({"heldout": [1, 2], "seed": [0, 1, 2]})
     for row, score in zip(plan.rows, [1.0, 1.2, 1.4, 0.2, 0.4, 9], strict=True):
         set_cider(results, row, [score] * 60)
-    forget(plan.rows[-1])
+    plan = with_pending(plan, plan.rows[-1])
     row = Table.of(plan, results).frame().iloc[0]
     assert (row["CIDEr"], row["CIDEr_sd"]) == pytest.approx((75, 100 * np.std([0.6, 0.8], ddof=1)))
     assert (row["n"], row["planned"], row["state"]) == (5, 6, "1 pending")
@@ -61,7 +52,7 @@ def test_baselines_match_on_the_axes_that_both_use(simulated, results):
         "interleave vocab=300 unigram": "standard vocab=300 unigram",
         "interleave vocab=300 bpe": "standard vocab=300 bpe",
     }
-    plan.baseline = {"vocab": "word"}
+    plan = replace(plan, baseline={"vocab": "word"})
     assert matches(Table.of(plan, results))["interleave vocab=300 bpe"] == "interleave vocab=word"
 
 
@@ -122,8 +113,7 @@ def test_a_score_of_another_make_is_missing_with_its_reason(simulated, results):
 
 
 def test_a_metric_that_cannot_be_computed_keeps_its_column(simulated, results):
-    plan = simulated(PLANNING)
-    plan.metrics.append("meteor")
+    plan = replace(simulated(PLANNING), metrics=["bleu", "cider", "meteor"])
     for row in plan.rows:
         row.unavailable["meteor"] = "METEOR needs Java."
     table = Table.of(plan, results)
@@ -135,7 +125,7 @@ def test_a_difference_uses_only_the_seeds_that_both_arms_finished(simulated, res
     plan = simulated(PLANNING | {"seed": [0, 1, 2]})
     for row, score in zip(plan.rows, [1.0, 1.1, 5.0, 1.2, 1.4, 9], strict=True):
         set_cider(results, row, [score] * 60)
-    forget(plan.rows[-1])
+    plan = with_pending(plan, plan.rows[-1])
     found = only_estimate(Table.of(plan, results))
     assert (found.difference, found.seeds) == (pytest.approx(0.25), 2)
     assert found.high == pytest.approx(0.25 + 12.7062 * 0.05, rel=1e-4)
@@ -151,8 +141,8 @@ def test_bleu_is_recomputed_from_the_resampled_counts(simulated, results):
         before, after = (METRICS["bleu"].summarize(corpus)["Bleu_4"] for corpus in corpora)
         differences.append(after - before)
     found = only_estimate(Table.of(plan, results), "Bleu_4")
-    reach = 2.001 * np.std(differences) * np.sqrt(60 / 59)
-    assert found.high - found.difference == pytest.approx(reach, rel=1e-4)
+    half_width = 2.001 * np.std(differences) * np.sqrt(60 / 59)
+    assert found.high - found.difference == pytest.approx(half_width, rel=1e-4)
 
 
 def test_two_arms_without_a_matching_4_gram_do_not_differ_in_bleu(simulated, results):
@@ -170,7 +160,7 @@ def test_images_that_two_splits_share_count_once(simulated, results):
     gains = np.random.default_rng(0).normal(0, 1, 200)
     for row in plan.rows:
         set_cider(results, row, gains * ("tags" in row.settings))
-        row.record.inputs["splits"]["val"] = path = f"prepared/same-{row.settings['heldout']}.json"
+        row.splits["val"] = path = f"prepared/same-{row.settings['heldout']}.json"
         results.write_json(path, {"ids": [*map(str, range(200))], "captions": []})
     found = only_estimate(Table.of(plan, results))
     assert found.high - found.difference == pytest.approx(1.97 * gains.std() / np.sqrt(200), rel=0.06)
@@ -218,7 +208,7 @@ def test_the_finding_names_a_real_gain_and_no_other(simulated, results):
 def test_the_trials_frame_is_on_pycocoevalcaps_scale(simulated, results):
     plan = simulated(PLANNING)
     set_cider(results, plan.rows[0], [1.25] * 60)
-    forget(plan.rows[1])
+    plan = with_pending(plan, plan.rows[1])
     frame = trials_frame(plan)
     assert frame[["state", "planning"]].to_numpy().tolist() == [
         ["finished", "standard"],
@@ -240,7 +230,7 @@ def test_published_values_need_the_papers_own_data(results, change):
     )
     for row in plan.rows:
         for split, size in zip(("train", "val"), sizes[int(row.settings["heldout"][-1]) - 1], strict=True):
-            row.record.inputs["splits"][split] = path = f"prepared/{size}.json"
+            row.splits[split] = path = f"prepared/{size}.json"
             results.write_json(path, {"ids": [""] * (size - (change == "images")), "captions": []})
     published = {arm.label: own["CIDEr"] for arm, own in Table.of(plan, results).published.items()}
     assert published == ({} if change else {"standard": 92.7, "interleave": 94.4})

@@ -1,26 +1,24 @@
 """What a report may claim: nothing from one seed, a flawed arm, or the seed on which a search chose."""
 
-import io
 import re
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
-from rich.console import Console
 
-from benchmarks.simulated_sweep import add_study
+from benchmarks.simulated_sweep import with_study
 from dashboards.report.caption_browser import browse
 from dashboards.report.exports import export
 from dashboards.report.figures import comparisons
 from dashboards.report.finding import finding
 from dashboards.report.sheets import all_sheets, differences_sheet, scores_sheet
-from dashboards.report.terminal import render_terminal
 from dashboards.table import Table
 from search_spaces.manifests import read_manifests, write_manifest
 from search_spaces.plan.trials import Study
-from trainable.workspace.paths import captions_path, statistics_path
+from tests.dashboards.simulations import PLANNING, printed, set_cider, with_pending
+from trainable.workspace.paths import captions_path
 
-PLANNING = {"planning": ["standard", "interleave"]}
 SEEDS = {"seed": [0, 1, 2]}
 RISING = [0, 0, 5, 8, 19, 38, 54, 61, 65, 67]  # BLEU-4 of a tiny interleaved BUTD on the demo corpus
 
@@ -48,24 +46,12 @@ def set_curve(row, scores, stage="train", limit=None):
     row.settings[f"{stage}.max_epochs"] = limit or history[-1]["epoch"]
 
 
-def set_cider(store, row, score):
-    signature = row.signatures["cider"]
-    store.write_arrays(statistics_path(row.key, "val", signature), {"CIDEr": np.full(60, float(score))})
-    row.record.scores["val"][signature] = {"CIDEr": score}
-
-
 def say_a(store, row):
     rewrite(store, row, captions=[["a"]] * 60)
 
 
 def cut_off(store, row):
     set_curve(row, RISING)
-
-
-def printed(table):
-    console = Console(file=io.StringIO(), width=400)
-    console.print(render_terminal(table, 400))
-    return console.file.getvalue()
 
 
 @pytest.mark.parametrize("splits", [{}, {"heldout": [1, 2, 3, 4]}])
@@ -96,8 +82,7 @@ def test_one_seed_takes_no_place_in_holms_family(simulated, results):
 
 def test_seeds_that_are_planned_are_not_asked_for_again(simulated, results):
     plan = simulated(PLANNING | SEEDS, effect=gain)
-    for row in plan.rows[4:]:
-        row.state, row.record = "pending", None
+    plan = with_pending(plan, *plan.rows[4:])
     assert finding(Table.of(plan, results))[0].endswith("let the other seeds finish.")
 
 
@@ -234,11 +219,11 @@ def searched(simulated, results):
         plan = simulated(grid, **{"baseline": {"model": "butd"}} | sections)
         for row in plan.rows:
             is_tuned = row.settings["model"] == "butr" and row.settings["seed"] == grid["seed"][0]
-            set_cider(results, row, 1.3 if is_tuned else 1.0)
+            set_cider(results, row, [1.3 if is_tuned else 1.0] * 60)
             if is_tuned and "self_critical" not in row.settings:
-                add_study(plan, row, [1.5, 2.5, 4.0])
-            if row.settings["model"] == "butr":
-                row.search = plan.studies[-1].key
+                plan = with_study(plan, row, [1.5, 2.5, 4.0])
+            elif row.settings["model"] == "butr":
+                plan = plan.with_trials(replace(row, search=plan.studies[-1].key))
             row.record.write(results)
         write_manifest(results, plan)
         return read_manifests(results)[-1]
@@ -274,10 +259,7 @@ def test_the_tuning_seed_is_left_out_against_arms_without_a_search(searched, res
 def test_the_tuning_seed_counts_on_the_test_split(searched, results):
     plan = searched({"model": ["butd", "butr"]} | SEEDS)
     for row in plan.rows:
-        row.evaluations["test"], row.record.inputs["splits"]["test"] = (
-            "val",
-            row.record.inputs["splits"]["val"],
-        )
+        row.evaluations["test"], row.splits["test"] = "val", row.splits["val"]
     assert differences(Table.of(plan, results, "test")) == {"butr": (0.1, 3)}
 
 
@@ -294,5 +276,6 @@ def test_like_searches_cancel_and_a_further_one_does_not(searched, results):
     assert differences(Table.of(plan, results)) == {"self_critical=beam": (0, 3)}
     assert [row["CIDEr"] for row in Table.of(plan, results).rows()] == pytest.approx([110, 110])
     child = rows_with(plan, self_critical="beam")[0]
-    plan.studies.append(Study("later", "self_critical", child.settings, {"self_critical.lr": {}}, 4))
+    later = Study("later", "self_critical", child.settings, {"self_critical.lr": {}}, 4)
+    plan = replace(plan, studies=(*plan.studies, later))
     assert differences(Table.of(plan, results)) == {"self_critical=beam": (0, 2)}

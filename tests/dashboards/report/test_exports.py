@@ -5,20 +5,13 @@ import subprocess
 
 import pytest
 from markdown_it import MarkdownIt
-from rich.console import Console
 
 from dashboards.report.exports import export
 from dashboards.report.latex import escaped
 from dashboards.report.sheets import differences_sheet, published_sheet, scores_sheet
-from dashboards.report.terminal import render_terminal
 from dashboards.table import Table
+from tests.dashboards.simulations import PLANNING, printed, with_failure
 from trainable.errors import InputError
-
-
-def printed(table, width):
-    console = Console(file=io.StringIO(), width=width)
-    console.print(render_terminal(table, width))
-    return console.file.getvalue()
 
 
 @pytest.mark.parametrize("width", [80, 100, 120, 250])
@@ -40,7 +33,7 @@ def test_unfinished_cells_stay_visible(full_table):
 
 
 def test_one_seed_is_labelled_in_every_format(simulated, results):
-    table = Table.of(simulated({"planning": ["standard", "interleave"]}), results)
+    table = Table.of(simulated(PLANNING), results)
     for text in (printed(table, 200), *(export(table, each) for each in ("markdown", "latex", "html"))):
         assert "covers the choice of images only" in text
     assert table.rows()[1]["CIDEr_seeds"] == 1
@@ -48,7 +41,7 @@ def test_one_seed_is_labelled_in_every_format(simulated, results):
 
 def test_a_failures_text_cannot_command_the_terminal(simulated, results):
     plan = simulated({})
-    plan.rows[0].state, plan.rows[0].record.failure = "failed", "bad \x1b[2J\nline"
+    plan = with_failure(plan, plan.rows[0], "bad \x1b[2J\nline")
     assert "bad \ufffd[2J line" in printed(Table.of(plan, results), 120)
 
 
@@ -76,9 +69,7 @@ def test_markdown_renders_back_to_the_same_text(full_table, awkward):
 
 
 def test_csv_holds_the_frame_and_no_formula(simulated, results):
-    plan = simulated(
-        {"planning": ["standard", "interleave"], "tags": "pos"}, effect=lambda own: -("tags" in own) / 2
-    )
+    plan = simulated(PLANNING | {"tags": "pos"}, effect=lambda own: -("tags" in own) / 2)
     table = Table.of(plan, results)
     table.arms[0].values["planning"] = "=1+1"
     first, second = csv.DictReader(io.StringIO(export(table, "csv")))

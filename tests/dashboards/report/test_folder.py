@@ -13,17 +13,16 @@ from dashboards.report.figures.canvas import style_of
 from dashboards.report.folder import write_report
 from dashboards.table import Table
 from search_spaces.manifests import write_manifest
+from tests.dashboards.simulations import PLANNING, with_pending
 from trainable.errors import InputError
 from trainable.workspace.paths import captions_path
-
-PLANNING = {"planning": ["standard", "interleave"]}
 
 
 def test_the_folder_holds_every_table_and_figure(full_report):
     folder = full_report.parent
     figures = ["differences", "planning-tags", "vocabulary", "recall-category", "recall-importance"]
     figures += ["learning-curves", "search-gradnorm.alpha", "gradnorm"]
-    assert {file.name for file in folder.glob("[!.]*.*")} == {
+    assert {file.name for file in folder.glob("*.*")} == {
         "report.html",
         "tables.md",
         "tables.csv",
@@ -92,13 +91,27 @@ def test_a_changed_or_damaged_report_is_written_again_and_only_its_own_files_go(
     write_report(Table.of(plan, results), folder)
     assert (folder / "figures/differences.png").exists()
     (folder / "figures/mine.png").write_text("mine")
-    for row in plan.rows:
-        row.state, row.record = "pending", None
+    plan = with_pending(plan, *plan.rows)
     page = write_report(Table.of(plan, results), folder)
     assert "No scores yet." in page.read_text(encoding="utf-8")
     assert [file.name for file in folder.glob("figures/*")] == ["mine.png"]
     page.unlink()
     assert write_report(Table.of(plan, results), folder).exists()
+
+
+def test_a_stale_figure_goes_on_a_machine_that_has_never_seen_the_report(
+    simulated, results, tmp_path, monkeypatch
+):
+    plan, folder = simulated(PLANNING), tmp_path / "report"
+    write_report(Table.of(plan, results), folder)
+    (folder / "figures/vocabulary.png").write_text("mine, though another sweep's figure has this name")
+    monkeypatch.setenv("CAPSWEEP_CACHE", str(tmp_path / "another machine"))
+    write_report(Table.of(with_pending(plan, plan.rows[1]), results), folder)
+    assert {file.name for file in folder.glob("figures/*")} == {
+        "learning-curves.png",
+        "learning-curves.pdf",
+        "vocabulary.png",
+    }
 
 
 def test_a_split_that_was_never_scored_says_so(simulated, results, tmp_path):
@@ -109,7 +122,7 @@ def test_a_split_that_was_never_scored_says_so(simulated, results, tmp_path):
 
 def test_a_folder_that_cannot_be_written_is_named(simulated, results, tmp_path):
     plan = simulated({})
-    plan.rows[0].state, plan.rows[0].record = "pending", None
+    plan = with_pending(plan, *plan.rows)
     (tmp_path / "taken").write_text("")
     with pytest.raises(InputError, match=r"cannot be written to .*taken"):
         write_report(Table.of(plan, results), tmp_path / "taken")
@@ -134,9 +147,9 @@ def test_the_browser_starts_where_the_arms_disagree_most(simulated, results):
     for row, texts in zip(
         plan.rows, (["a dog", "a cat", "a bus"], ["a dog", "two men", "a car"]), strict=True
     ):
-        plans = [["DET", "NOUN"]] * 3 if "tags" in row.settings else None
+        tags = [["DET", "NOUN"]] * 3 if "tags" in row.settings else None
         results.write_json(
-            captions_path(row.key, "val"), {"captions": [[text] for text in texts], "plans": plans}
+            captions_path(row.key, "val"), {"captions": [[text] for text in texts], "plans": tags}
         )
     images = browse(Table.of(plan, results))["images"]
     assert [(image["id"], image["disagreement"]) for image in images] == [("1", 1), ("2", 0.5), ("0", 0)]

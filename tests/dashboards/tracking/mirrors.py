@@ -9,22 +9,14 @@ from dashboards.tracking.database import sqlite_uri
 from dashboards.tracking.mirror import Mirror
 from search_spaces.manifests import write_manifest
 from search_spaces.plan.trials import Plan, Trial
+from tests.conftest import Notes
 from tests.processes import mlflow_client
 from trainable.keys import key_of
-from trainable.progress import Progress
 from trainable.workspace.paths import captions_path
 from trainable.workspace.records import Record
 
 START = 1_700_000_000.0
 SIGNATURES = {"bleu": "bleu|1", "recall": "recall|1"}
-
-
-class Notes(Progress):
-    def __init__(self):
-        self.texts = []
-
-    def note(self, text):
-        self.texts.append(text)
 
 
 def epochs(scores, start=START, first=1):
@@ -53,7 +45,7 @@ def make_trial(store, state="finished", curve=(0.1, 0.3, 0.2), start=START, **se
 
 def make_plan(store, trials, name="sweep", command="capsweep run", **fields):
     axes = ["model", "planning", "tags", "seed"]
-    plan = Plan(name, axes, [], {}, ["bleu"], None, {}, command, trials, trials, origin=command)
+    plan = Plan(name, axes, [], {}, ["bleu"], None, {}, command, tuple(trials), tuple(trials), origin=command)
     plan = replace(plan, **fields)
     write_manifest(store, plan)
     return plan
@@ -74,7 +66,7 @@ def mirror(store, plan, uri=None, report=None):
     mirror.submit(plan)
     if report:
         mirror.summarize(plan, report)
-    assert mirror.close(), notes.texts
+    assert mirror.close(), notes.notes
 
 
 def client_of(store, uri=None):

@@ -17,7 +17,6 @@ from dashboards.tracking.ui import serve
 from search_spaces.plan.trials import Attempt, Study, Trial
 from tests.dashboards.tracking.mirrors import (
     START,
-    Notes,
     all_runs,
     client_of,
     curve_of,
@@ -100,7 +99,6 @@ def test_an_epoch_trained_again_adds_no_point_and_the_run_is_resumed(store):
     trial = make_trial(store, "running", [0.1, 0.3])
     plan, live, client = make_plan(store, [trial]), Mirror(store, None), client_of(store)
     live.submit(plan)
-    trial.state = "failed"  # too late to matter
     first = wait_for(lambda: [run for run in runs_of(client).values() if run.data.metrics])[0]
     assert first.info.status == "RUNNING"
     assert live.close()
@@ -204,7 +202,7 @@ def test_a_study_is_the_parent_of_its_trials(store):
     assert runs_of(client)["study"].info.status == "KILLED"
     assert "val/Bleu_4" not in runs_of(client)["study"].data.metrics
 
-    study.attempts = attempts
+    plan = replace(plan, studies=[replace(study, attempts=attempts)])
     trials[1].record.scores["val"]["bleu|1"]["Bleu_4"] = 0.45
     mirror(store, plan)
     runs = runs_of(client)
@@ -387,13 +385,12 @@ def test_the_environment_can_name_another_database(store, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("uri", ["mlruns", "localhost:5000", "ftp://ann:SECRET@localhost/runs"])
-def test_a_uri_that_mlflow_refuses_is_reported_and_nothing_is_raised(store, uri):
-    notes = Notes()
+def test_a_uri_that_mlflow_refuses_is_reported_and_nothing_is_raised(store, notes, uri):
     live = Mirror(store, uri, notes)
     live.submit(make_plan(store, [make_trial(store)]))
     assert not live.close()
-    assert notes.texts[-1].startswith(f"MLflow at {uri.replace('ann:SECRET@', '')} is behind: ")
-    assert "SECRET" not in "".join(notes.texts)
+    assert notes.notes[-1].startswith(f"MLflow at {uri.replace('ann:SECRET@', '')} is behind: ")
+    assert "SECRET" not in "".join(notes.notes)
 
 
 def test_telemetry_is_off_even_where_the_environment_asks_for_it(store, monkeypatch):
@@ -404,10 +401,12 @@ def test_telemetry_is_off_even_where_the_environment_asks_for_it(store, monkeypa
     assert MLFLOW_DISABLE_TELEMETRY.get() is True
 
 
-def test_a_server_that_goes_away_catches_up_when_it_returns(store, tmp_path, monkeypatch, empty_database):
+def test_a_server_that_goes_away_catches_up_when_it_returns(
+    store, notes, tmp_path, monkeypatch, empty_database
+):
     monkeypatch.setattr("dashboards.tracking.tracker.PAGE_SIZE", 2)
     monkeypatch.setattr("dashboards.tracking.mirror.LONGEST_PAUSE_SECONDS", 0.3)
-    port, notes = free_port(), Notes()
+    port = free_port()
     uri = f"http://127.0.0.1:{port}"
     shutil.copy(empty_database, tmp_path / "server.db")
     trials = [make_trial(store, "running", [0.1], seed=seed) for seed in range(5)]
@@ -420,7 +419,7 @@ def test_a_server_that_goes_away_catches_up_when_it_returns(store, tmp_path, mon
         wait_for(lambda: runs_of(client)[trials[0].key].data.metrics["best/epoch"] == 2)
         before = {key: run.info.run_id for key, run in runs_of(client).items()}
     live.submit(plan, [make_trial(store, seed=seed) for seed in range(5)])
-    wait_for(lambda: notes.texts)
+    wait_for(lambda: notes.notes)
     with mlflow_server(tmp_path, port):
         wait_for(lambda: {run.info.status for run in runs_of(client).values()} == {"FINISHED"})
         assert live.close()
@@ -429,7 +428,7 @@ def test_a_server_that_goes_away_catches_up_when_it_returns(store, tmp_path, mon
         for run in runs.values():
             assert curve_of(client, run, "greedy/Bleu_4") == [(1, 0.1, 1), (2, 0.3, 2), (3, 0.2, 3)]
             assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["captions.json"]
-        assert notes.texts == [
+        assert notes.notes == [
             f"MLflow at {uri} cannot be updated: it does not answer. "
             "Training goes on, and MLflow catches up later."
         ]
@@ -442,9 +441,8 @@ def test_a_server_that_goes_away_catches_up_when_it_returns(store, tmp_path, mon
 
 
 @pytest.mark.parametrize("is_listening", [False, True])
-def test_close_gives_up_on_a_server_that_refuses_or_never_answers(store, monkeypatch, is_listening):
+def test_close_gives_up_on_a_server_that_refuses_or_never_answers(store, notes, monkeypatch, is_listening):
     monkeypatch.setattr("dashboards.tracking.mirror.SERVER_PATIENCE_SECONDS", 0.3)
-    notes = Notes()
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         if is_listening:
@@ -453,15 +451,15 @@ def test_close_gives_up_on_a_server_that_refuses_or_never_answers(store, monkeyp
         live = Mirror(store, f"http://ann:SECRET@{address}", notes)
         live.submit(make_plan(store, [make_trial(store)]))
         assert not live.close()
-    assert notes.texts == [
+    assert notes.notes == [
         f"MLflow at http://{address} is behind: it does not answer. "
         "No result is lost; the next run catches up."
     ]
 
 
-def test_a_deadline_leaves_no_run_running_and_the_rest_for_later(store):
+def test_a_deadline_leaves_no_run_running_and_the_rest_for_later(store, notes):
     running, client = make_trial(store, "running"), client_of(store)
-    plan, notes = make_plan(store, [running]), Notes()
+    plan = make_plan(store, [running])
     live = Mirror(store, None, notes)
     live.submit(plan)
     wait_for(lambda: runs_of(client))
@@ -470,4 +468,4 @@ def test_a_deadline_leaves_no_run_running_and_the_rest_for_later(store):
     assert not live.close(2.0)
     wait_for(lambda: "RUNNING" not in {run.info.status for run in runs_of(client).values()})
     assert runs_of(client)[running.key].info.status == "KILLED"
-    assert "time ran out" in notes.texts[0]
+    assert "time ran out" in notes.notes[0]
