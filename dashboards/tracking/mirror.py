@@ -21,8 +21,8 @@ from trainable.store import Store
 PAUSE_SECONDS = 2.0  # between passes, so that a quick trial is written once and not after every epoch
 LONGEST_PAUSE_SECONDS = 30.0
 # How long `close` waits for a first answer. A database may have to create its tables before it gives one.
-SERVER_PATIENCE_SECONDS = 4.0
-DATABASE_PATIENCE_SECONDS = 60.0
+SERVER_WAIT_SECONDS = 4.0
+DATABASE_WAIT_SECONDS = 60.0
 _LAST_RUN_SECONDS = 0.5  # no run is begun this close to a deadline, for it could be left as running
 
 
@@ -57,21 +57,24 @@ class Mirror:
         limit = math.inf if timeout is None else time.monotonic() + timeout
         self._deadline = limit - min(_LAST_RUN_SECONDS, (timeout or 0) / 2)
         self._closing.set()
-        patience = SERVER_PATIENCE_SECONDS if self._tracker.is_server else DATABASE_PATIENCE_SECONDS
+        longest_wait = SERVER_WAIT_SECONDS if self._tracker.is_server else DATABASE_WAIT_SECONDS
         try:
             while self._thread.is_alive() and time.monotonic() < limit:
-                if time.monotonic() - (self._tracker.asked_at or math.inf) > patience:
+                if time.monotonic() - (self._tracker.asked_at or math.inf) > longest_wait:
                     self._problem = "it does not answer"
                     break
                 self._thread.join(0.02)
         finally:
             self._deadline = -math.inf
         if not self._is_complete:
-            self._progress.note(
-                f"MLflow at {self._tracker.description} is behind: {self._problem or 'time ran out'}. "
-                "No result is lost; the next run catches up."
-            )
+            self._progress.note(self.why_behind())
         return self._is_complete
+
+    def why_behind(self) -> str:
+        return (
+            f"MLflow at {self._tracker.description} is behind: {self._problem or 'time ran out'}. "
+            "No result is lost; the next run catches up."
+        )
 
     def _post(self, name: str, change: Callable[[MirroredSweep], None]) -> None:
         self._inbox.append((name, change))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from search_spaces.plan.labels import label
@@ -27,6 +28,7 @@ def without_data(name: str) -> str:
     return name.partition(" [")[0]
 
 
+@cache
 def metric_name(name: str) -> str:
     """MLflow refuses most punctuation, and any name that is not a normalised relative path."""
     parts = re.sub(r"[^\w./ -]", "_", name.replace("@", "_at_"))[:250].split("/")

@@ -64,9 +64,8 @@ def foreign_scores(trial: Trial) -> list[tuple[str, float]]:
 
 def accepted(points: Sequence[Point]) -> list[Point]:
     """Where two of a user's names become one, the first keeps it."""
-    names = {name: metric_name(name) for name in {point.name for point in points}}
     kept: dict[tuple[str, int], Point] = {}
     for name, step, value, time in points:
         if math.isfinite(value):
-            kept.setdefault((names[name], step), Point(names[name], step, float(value), time))
+            kept.setdefault((metric_name(name), step), Point(metric_name(name), step, float(value), time))
     return list(kept.values())

@@ -110,11 +110,8 @@ class Tracker:
             # Without a location, a database's files would go to the working folder.
             is_direct = self.database or self._given.startswith(_DATABASES)
             location = (self.artifacts / key_of(name)).as_uri() if is_direct else None
-            tags = {
-                key: value
-                for key, value in (earlier[0].tags if earlier else tags).items()
-                if key != _MOVED_TAG
-            }
+            tags = dict(earlier[0].tags if earlier else tags)
+            tags.pop(_MOVED_TAG, None)
             kind = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on traces
             found = self.client.get_experiment(self.client.create_experiment(name, location, kind | tags))
         return [found, *earlier]

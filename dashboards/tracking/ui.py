@@ -20,19 +20,11 @@ from dashboards.tracking.view import page_of
 from search_spaces.manifests import read_manifests
 from trainable.credentials import without_credentials
 from trainable.errors import InputError
-from trainable.progress import Progress
 from trainable.store import Store
 from trainable.workspace.leases import claimed
 
 HOST = "127.0.0.1"
 _LIGHT = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_ENABLE_AI_GATEWAY": "false"}
-
-
-class _Notes(Progress):
-    last = ""
-
-    def note(self, text: str) -> None:
-        self.last = text
 
 
 def serve(
@@ -53,9 +45,9 @@ def serve(
     with suppress(KeyboardInterrupt), _interrupted_by_signals():
         if tracker.database:
             tracker.database.remember({})
-        mirror, problem = _catch_up(store, tracking_uri, sweep)
+        mirror = _catch_up(store, tracking_uri, sweep)
         if chosen[-1].name not in mirror.experiments:
-            raise InputError(problem)
+            raise InputError(mirror.why_behind())
         page = page_of(mirror.experiments[chosen[-1].name].id)
         if tracker.is_server:
             announce(f"{tracker.description.rstrip('/')}/{page}")
@@ -66,10 +58,9 @@ def serve(
             _catch_up(store, tracking_uri, sweep)  # which backs up what was written in the UI
 
 
-def _catch_up(store: Store, tracking_uri: str | None, sweep: str | None) -> tuple[Mirror, str]:
-    """Returns the closed mirror, and what went wrong."""
-    notes, live = _Notes(), claimed(store)
-    mirror = Mirror(store, tracking_uri, notes)
+def _catch_up(store: Store, tracking_uri: str | None, sweep: str | None) -> Mirror:
+    """Returns the closed mirror."""
+    mirror, live = Mirror(store, tracking_uri), claimed(store)
     # One sweep's own server is not to be sent the others.
     plans = read_manifests(store, sweep if tracking_uri else None)
     driven = {
@@ -78,7 +69,7 @@ def _catch_up(store: Store, tracking_uri: str | None, sweep: str | None) -> tupl
     for plan in plans:
         mirror.submit(plan, [] if plan.name in driven else None)
     mirror.close()
-    return mirror, notes.last
+    return mirror
 
 
 def _check_port(port: int) -> None:
@@ -104,32 +95,26 @@ def _run_server(tracker: Tracker, port: int, on_ready: Callable[[], None]) -> No
     environment = os.environ | _LIGHT | {"MLFLOW_BACKEND_STORE_URI": tracker.uri}
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         server = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-        family = {psutil.Process(server.pid)}
+        parent, workers = psutil.Process(server.pid), set()
         try:
             while server.poll() is None and not _answers(port):
                 time.sleep(0.1)
             if server.poll() is None:
-                family |= _descendants(family)
+                workers = set(parent.children(recursive=True))  # they would outlive a server that dies
                 on_ready()
                 server.wait()
         finally:
+            with suppress(psutil.NoSuchProcess):
+                workers |= set(parent.children(recursive=True))
             # It holds nothing that a clean exit would save, and an open browser tab would delay one.
-            for process in (family := family | _descendants(family)):
+            for process in (parent, *workers):
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
             server.wait()
-            psutil.wait_procs(family, timeout=1)
+            psutil.wait_procs(workers, timeout=1)
         log.seek(0)
         last_lines = without_credentials("".join(log.readlines()[-5:])).strip()
         raise InputError(f"MLflow's server stopped:\n{last_lines}")
-
-
-def _descendants(processes: set[psutil.Process]) -> set[psutil.Process]:
-    found = set()
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            found |= set(process.children(recursive=True))
-    return found
 
 
 def _answers(port: int) -> bool:

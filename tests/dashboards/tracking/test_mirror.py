@@ -442,7 +442,7 @@ def test_a_server_that_goes_away_catches_up_when_it_returns(
 
 @pytest.mark.parametrize("is_listening", [False, True])
 def test_close_gives_up_on_a_server_that_refuses_or_never_answers(store, notes, monkeypatch, is_listening):
-    monkeypatch.setattr("dashboards.tracking.mirror.SERVER_PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr("dashboards.tracking.mirror.SERVER_WAIT_SECONDS", 0.3)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         if is_listening:

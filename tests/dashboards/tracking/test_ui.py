@@ -101,3 +101,23 @@ def test_the_ui_refuses_an_empty_workspace_an_unknown_sweep_and_a_taken_port(tmp
             serve(store, None, "other", port, print)
         with pytest.raises(InputError, match=f"Port {port} cannot be used: Address already in use"):
             serve(store, None, None, port, print)
+
+
+def test_the_ui_says_why_a_tracker_cannot_be_written(store):
+    make_plan(store, [make_trial(store)])
+    with pytest.raises(InputError, match="MLflow at mlruns is behind: "):
+        serve(store, "mlruns", None, free_port(), print)
+
+
+def test_a_server_that_dies_is_reported_and_leaves_no_worker(store):
+    make_plan(store, [make_trial(store)])
+    earlier, workers = set(psutil.Process().children()), []
+
+    def kill_the_server(link):
+        (server,) = set(psutil.Process().children()) - earlier
+        workers.extend(server.children(recursive=True))
+        server.kill()
+
+    with pytest.raises(InputError, match="MLflow's server stopped"):
+        serve(store, None, None, free_port(), kill_the_server)
+    assert workers and not any(map(is_alive, workers))
