@@ -1,26 +1,26 @@
 """A sweep's results: the one object that every view is drawn from."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from dashboards.analysis.arms import COSTS, Arm, Summary, group_arms, holds, label_of
-from dashboards.analysis.bootstrap import Bootstrap, Evidence
+from dashboards.analysis.arms import COSTS, Arm, Summary, group_arms, has_values, label_of
+from dashboards.analysis.bootstrap import Bootstrap
 from dashboards.analysis.contrasts import Contrast, interactions, main_effects, match_baselines
-from dashboards.analysis.fairness import confounds, enter_scores, enter_tuning
+from dashboards.analysis.fairness import add_scores, confounds, mark_tuned
 from dashboards.analysis.health import flaws_of
 from dashboards.analysis.published import published_scores
+from dashboards.analysis.uncertainty import Estimate
 from search_spaces.plan.trials import Plan
 from trainable.corpus.image_ids import some_of
 from trainable.metrics.registry import HEADLINES, headline_of
 from trainable.settings.definitions import REPLICATE_AXES
 from trainable.store import Store
+from trainable.workspace.cache import cached_method
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-Name = TypeVar("Name", bound=Hashable)
 # The scores that are compared. A finding speaks of the first that the sweep has.
 MAIN_KEYS = ("Recall@5", "CIDEr", "Bleu_4", "METEOR", "ROUGE_L", "SPICE", "BERTScore")
 
@@ -35,15 +35,14 @@ class Table:
     axes: list[str]  # those that vary
     arms: list[Arm]
     baseline: dict[str, Any]  # the declared one, or else the first arm
-    _families: dict[tuple[str, str], dict[Any, Evidence]] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(cls, plan: Plan, store: Store, split: str = "val") -> "Table":
         """Checks the captions, but reads no statistics: a column is bootstrapped when first asked for."""
         axes, arms = group_arms(plan)
-        enter_scores(arms, split)
+        add_scores(arms, split)
         if split == "val":  # no search sees the test split
-            enter_tuning(arms, plan)
+            mark_tuned(arms, plan)
         for arm in arms:
             found = (flaw for trial in arm.trials.values() for flaw in flaws_of(trial, store, split))
             arm.flaws = list(dict.fromkeys(found))
@@ -55,19 +54,14 @@ class Table:
     def keys(self) -> list[str]:
         """Every score that some arm has: the sweep's metrics in order, each one's headlines first."""
         found = dict.fromkeys(key for arm in self.arms for key in arm.scores)
-        ordered = [
-            *(key for key in HEADLINES if key in found),
-            *(key for key in found if key not in HEADLINES),
-        ]
-        return sorted(ordered, key=lambda key: self.plan.metrics.index(headline_of(key).metric))
+        headlines = {key: None for key in HEADLINES if key in found}
+        return sorted(headlines | found, key=lambda key: self.plan.metrics.index(headline_of(key).metric))
 
     @cached_property
     def columns(self) -> list[str]:
         """The main scores, with those that are asked for and missing; or else all the headlines."""
-        asked = {
-            metric for row in self.plan.rows for metric in (*row.signatures, *row.unavailable)
-        } or self.plan.metrics
-        main = [key for key in MAIN_KEYS if headline_of(key).metric in asked]
+        asked = {metric for row in self.plan.rows for metric in (*row.signatures, *row.unavailable)}
+        main = [key for key in MAIN_KEYS if headline_of(key).metric in (asked or self.plan.metrics)]
         main.sort(key=lambda key: self.plan.metrics.index(headline_of(key).metric))
         return main or [key for key in self.keys if key in HEADLINES]
 
@@ -92,19 +86,21 @@ class Table:
         return {arm: Contrast((), (((arm, 1), (base, -1)),)) for arm, base in self.baselines.items()}
 
     def is_baseline(self, arm: Arm) -> bool:
-        return holds(arm, self.baseline)
+        return has_values(arm, self.baseline)
 
-    def differences(self, key: str) -> dict[Arm, Evidence]:
+    @cached_method
+    def differences(self, key: str) -> dict[Arm, Estimate]:
         """Each arm minus its baseline."""
-        return self._family("arms", key, self.against_baselines)
+        return self._bootstrap.family(self.against_baselines, key)
 
     @cached_property
     def effects(self) -> dict[str, list[Contrast]]:
         arguments = self.arms, self.axes, self.baseline
         return {"main": main_effects(*arguments), "interaction": interactions(*arguments)}
 
-    def effect_sizes(self, kind: str, key: str) -> dict[Contrast, Evidence]:
-        return self._family(kind, key, {each: each.without_flawed_arms() for each in self.effects[kind]})
+    @cached_method
+    def effect_sizes(self, kind: str, key: str) -> dict[Contrast, Estimate]:
+        return self._bootstrap.family({each: each.without_flawed_arms() for each in self.effects[kind]}, key)
 
     def sound_arms(self, key: str) -> list[Arm]:
         """Those that have this score and no flaw."""
@@ -141,7 +137,7 @@ class Table:
             row["baseline"] = self.baselines[arm].label if arm in self.baselines else None
             for key in dict.fromkeys([*self.columns, *self.keys]):
                 row |= self._fields(arm, key)
-            row |= {name: arm.cost(measure) for name, measure in COSTS.items()}
+            row |= {name: arm.cost(name) for name in COSTS}
             row["missing"] = "; ".join(f"{metric}: {why}" for metric, why in arm.missing.items()) or None
             row["flaws"] = "; ".join(f"{flaw.kind}: {flaw.cause}" for flaw in arm.flaws) or None
             row["tuning_seed"] = min((seed for _, seed in arm.tuned), default=None)
@@ -161,13 +157,6 @@ class Table:
     def _bootstrap(self) -> Bootstrap:
         return Bootstrap(self.arms, self.store, self.split)
 
-    def _family(self, kind: str, key: str, contrasts: Mapping[Name, Contrast]) -> dict[Name, Evidence]:
-        """One column of one table, within which p-values are corrected."""
-        if (kind, key) not in self._families:
-            found = self._bootstrap.family(list(contrasts.values()), key) if contrasts else []
-            self._families[kind, key] = {name: own for name, own in zip(contrasts, found, strict=True) if own}
-        return self._families[kind, key]
-
     def _fields(self, arm: Arm, key: str) -> dict[str, Any]:
         def scaled(source: object, name: str) -> float | None:
             value = getattr(source, name, None)
@@ -176,8 +165,7 @@ class Table:
         summary = arm.summary(key)
         fields = {key: scaled(summary, "mean"), f"{key}_sd": scaled(summary, "deviation")}
         if key in self.compared:
-            evidence = self.differences(key).get(arm)
-            estimate = evidence.estimate if evidence else None
+            estimate = self.differences(key).get(arm)
             fields[f"{key}_n"] = summary.n if summary else 0
             fields |= {f"{key}_{name}": scaled(estimate, name) for name in ("difference", "low", "high")}
             fields |= {f"{key}_{name}": getattr(estimate, name, None) for name in ("p", "p_holm", "seeds")}

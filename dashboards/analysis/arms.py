@@ -85,9 +85,9 @@ class Arm:
     def is_whole(self, key: str) -> bool:
         return len(self.scores.get(key, ())) == len(self.trials)
 
-    def cost(self, measure: Callable[[Record], float | None]) -> float | None:
-        """The mean over finished trials."""
-        measured = (measure(record) for record in self.records if record.state == "finished")
+    def cost(self, name: str) -> float | None:
+        """The mean of one of COSTS over finished trials."""
+        measured = (COSTS[name](record) for record in self.records if record.state == "finished")
         found = [value for value in measured if value is not None]
         return statistics.fmean(found) if found else None
 
@@ -130,7 +130,7 @@ def levels(cells: Iterable[Mapping[str, Any]], name: str) -> list[Any]:
     return list(dict.fromkeys(value for cell in cells for value in values_of(cell, [name]).values()))
 
 
-def holds(arm: Arm, wanted: Mapping[str, Any]) -> bool:
+def has_values(arm: Arm, wanted: Mapping[str, Any]) -> bool:
     """Whether the arm uses some of these settings, and has these values for all that it uses."""
     own = values_of(arm.settings, wanted)
     return bool(own) and all(wanted[name] == value for name, value in own.items())

@@ -1,8 +1,9 @@
 """Estimates contrasts from the stored per-image statistics. Every trial sees the same resampled images."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +14,7 @@ from dashboards.analysis.contrasts import Contrast, fair_replicates
 from dashboards.analysis.uncertainty import (
     RESAMPLES,
     Estimate,
+    Name,
     Paired,
     Weights,
     draw_weights,
@@ -26,35 +28,20 @@ from trainable.metrics.metric import Floats, Statistics
 from trainable.metrics.registry import METRICS, headline_of
 from trainable.preparation.prepared import read_split
 from trainable.store import Store
-from trainable.workspace.cache import remembered
+from trainable.workspace.cache import cached_method, remembered
 from trainable.workspace.paths import statistics_path
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """A contrast's estimate, and how much of the sweep it rests on."""
-
-    estimate: Estimate
-    terms: int
-    replicates: int
-    is_sound: bool = True  # no arm in it has a flaw
-
-
 def read_statistics(store: Store, trial: Trial, split: str, metric: str) -> Statistics | None:
-    signature = trial.stored_signatures(split).get(metric)
-    try:
-        return (
-            store.read_arrays(statistics_path(trial.key, trial.evaluations[split], signature))
-            if signature
-            else None
-        )
-    except DamagedError:
-        return None
+    if signature := trial.stored_signatures(split).get(metric):
+        with suppress(DamagedError):
+            return store.read_arrays(statistics_path(trial.key, trial.evaluations[split], signature))
+    return None
 
 
 def _claimable(found: Estimate, contrast: Contrast) -> Estimate:
     if not contrast.is_sound:
-        return Estimate(found.difference, seeds=found.seeds)
+        return replace(found, low=None, high=None, p=None, is_sound=False)
     # One seed cannot tell a method from the luck of training, on however many splits.
     return found if found.seeds > 1 else replace(found, p=None)
 
@@ -62,17 +49,19 @@ def _claimable(found: Estimate, contrast: Contrast) -> Estimate:
 class Bootstrap:
     def __init__(self, arms: list[Arm], store: Store, split: str) -> None:
         self._arms, self._store, self._split = arms, store, split
-        self._resampled: dict[tuple[str, str], dict[str, Floats]] = {}
 
-    def family(self, contrasts: Sequence[Contrast], key: str) -> list[Evidence | None]:
-        """With p-values corrected together, and only where they can support a claim about methods.
+    def family(self, contrasts: Mapping[Name, Contrast], key: str) -> dict[Name, Estimate]:
+        """One column of one table, within which p-values are corrected.
 
         This machine remembers the estimates while the scores stay the same.
         """
+        if not contrasts:
+            return {}
 
         def answer() -> list[Any]:
-            return [each and asdict(each) for each in (self._evidence(own, key) for own in contrasts)]
+            return [each and asdict(each) for each in (self._estimate(own, key) for own in listed)]
 
+        listed = list(contrasts.values())
         metric, place = headline_of(key).metric, {arm: place for place, arm in enumerate(self._arms)}
         scored = [
             [place[arm], each, trial.key, trial.stored_signatures(self._split)[metric], arm.scores[key][each]]
@@ -80,20 +69,16 @@ class Bootstrap:
             for each, trial in arm.trials.items()
             if each in arm.scores.get(key, ())
         ]
-        terms = [[[(place[arm], sign) for arm, sign in term] for term in own.terms] for own in contrasts]
-        fair = [[sorted(fair_replicates(term, key), key=str) for term in own.terms] for own in contrasts]
+        terms = [[[(place[arm], sign) for arm, sign in term] for term in own.terms] for own in listed]
+        fair = [[sorted(fair_replicates(term, key), key=str) for term in own.terms] for own in listed]
         question = [self._store.location, sorted(self._paths), key, scored, terms, fair]
         stored = remembered(question, answer)
-        if any(each and each["estimate"]["p"] is None for each in stored):
+        if any(each and each["p"] is None for each in stored):
             stored = answer()  # the statistics that were missing may be back
-        found = list(zip(contrasts, stored, strict=True))
-        estimates = iter(holm([_claimable(Estimate(**each["estimate"]), own) for own, each in found if each]))
-        return [
-            each and Evidence(next(estimates), each["terms"], each["replicates"], own.is_sound)
-            for own, each in found
-        ]
+        found = {name: Estimate(**each) for name, each in zip(contrasts, stored, strict=True) if each}
+        return holm({name: _claimable(each, contrasts[name]) for name, each in found.items()})
 
-    def _evidence(self, contrast: Contrast, key: str) -> Evidence | None:
+    def _estimate(self, contrast: Contrast, key: str) -> Estimate | None:
         """Over the replicates and the terms that together use the most trials."""
         common = [fair_replicates(term, key) for term in contrast.terms]
         usable = {own: sum(own <= other for other in common) for own in dict.fromkeys(common) if own}
@@ -112,16 +97,15 @@ class Bootstrap:
         splits = [
             Paired(
                 np.array([[arm.scores[key][each] for arm in shares] for each in seeds]) @ factors,
-                factors
-                @ np.array([[self._scores(arm.trials[each], key) for arm in shares] for each in seeds]),
+                factors @ np.array([[self._scores(arm, each, key) for arm in shares] for each in seeds]),
             )
             for seeds in by_split.values()
         ]
-        return Evidence(estimate(splits, self.images), usable[replicates], len(replicates))
+        return replace(estimate(splits, len(self._images)), terms=usable[replicates])
 
     @cached_property
-    def images(self) -> int:
-        return len({image for ids in self._ids.values() for image in ids})
+    def _images(self) -> list[str]:
+        return sorted({image for ids in self._ids.values() for image in ids})
 
     @cached_property
     def _paths(self) -> set[str]:
@@ -135,19 +119,19 @@ class Bootstrap:
     @cached_property
     def _weights(self) -> dict[str, Weights]:
         """An image that two splits share is drawn as often in one as in the other."""
-        everything = sorted({image for ids in self._ids.values() for image in ids})
-        column = {image: place for place, image in enumerate(everything)}
-        drawn = draw_weights(len(everything))
+        column = {image: place for place, image in enumerate(self._images)}
+        drawn = draw_weights(len(self._images))
         return {path: drawn.take([column[image] for image in ids], axis=1) for path, ids in self._ids.items()}
 
-    def _scores(self, trial: Trial, key: str) -> Floats:
-        metric, path = headline_of(key).metric, trial.splits.get(self._split)
-        if (trial.key, metric) not in self._resampled:
-            statistics = read_statistics(self._store, trial, self._split, metric)
-            self._resampled[trial.key, metric] = (
-                resample(METRICS[metric], statistics, self._weights[path])
-                if statistics and path in self._ids
-                else {}
-            )
-        scores = self._resampled[trial.key, metric]
+    def _scores(self, arm: Arm, replicate: Replicate, key: str) -> Floats:
+        scores = self._resampled(arm, replicate, headline_of(key).metric)
         return scores[key] if key in scores else np.full(RESAMPLES, np.nan)
+
+    @cached_method
+    def _resampled(self, arm: Arm, replicate: Replicate, metric: str) -> dict[str, Floats]:
+        trial = arm.trials[replicate]
+        statistics = read_statistics(self._store, trial, self._split, metric)
+        path = trial.splits.get(self._split)
+        if not statistics or path not in self._ids:
+            return {}
+        return resample(METRICS[metric], statistics, self._weights[path])

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dashboards.analysis.arms import Arm, Replicate, holds, levels, mismatches, partner, text_of
+from dashboards.analysis.arms import Arm, Replicate, has_values, levels, mismatches, partner, text_of
 
 Term = tuple[tuple[Arm, int], ...]  # arms, each with its sign
 
@@ -60,18 +60,14 @@ def match_baselines(arms: Sequence[Arm], baseline: Mapping[str, Any]) -> dict[Ar
 
     Failing that, one that differs only in how it was trained or decoded, which `fairness` warns of.
     """
-    candidates = [arm for arm in arms if holds(arm, baseline)]
+    candidates = [arm for arm in arms if has_values(arm, baseline)]
     matched = {}
     for arm in arms:
         if arm in candidates:
             continue
-        found = partner(arm, candidates, baseline)
-        if found is None:
-            lenient = [*baseline, *(name for name in arm.values if "." in name or name == "self_critical")]
-            near = [other for other in candidates if not mismatches(arm, other, lenient)]
-            found = min(near, key=lambda other: len(mismatches(arm, other, baseline)), default=None)
-        if found:
-            matched[arm] = found
+        lenient = [*baseline, *(name for name in arm.values if "." in name or name == "self_critical")]
+        if near := [other for other in candidates if not mismatches(arm, other, lenient)]:
+            matched[arm] = min(near, key=lambda other: len(mismatches(arm, other, baseline)))
     return matched
 
 

@@ -13,16 +13,15 @@ from trainable.settings.recipes import resolve
 _CHOOSE_DEFAULTS = ("model", "size")
 
 
-def enter_scores(arms: Sequence[Arm], split: str) -> None:
+def add_scores(arms: Sequence[Arm], split: str) -> None:
     """Give each arm its trials' scores, without those whose signature is not their column's."""
     trials = [(arm, replicate, trial) for arm in arms for replicate, trial in arm.trials.items()]
     votes: dict[tuple[str, Any], Counter[str]] = defaultdict(Counter)
     for _, _, trial in trials:
         for metric, signature in trial.stored_signatures(split).items():
             # What would be computed today outvotes what an earlier setup left.
-            votes[_column(metric, trial)][_without_pairs(signature)] += (
-                len(trials) if metric in trial.signatures else 1
-            )
+            weight = len(trials) if metric in trial.signatures else 1
+            votes[_column(metric, trial)][_without_pairs(signature)] += weight
     for arm, replicate, trial in trials:
         if trial.state == "finished":
             arm.missing |= trial.missing(split)
@@ -36,7 +35,7 @@ def enter_scores(arms: Sequence[Arm], split: str) -> None:
                 arm.scores.setdefault(key, {})[replicate] = score
 
 
-def enter_tuning(arms: Sequence[Arm], plan: Plan) -> None:
+def mark_tuned(arms: Sequence[Arm], plan: Plan) -> None:
     """Mark the replicates on which studies chose: each is the best of several attempts on validation."""
     studies = {study.key: study for study in plan.studies}
     chosen = {name for study in plan.studies if study.budget > 1 for name in study.space}
@@ -62,12 +61,10 @@ def confounds(
     for arm, other in baselines.items():
         names = [name for name in arm.settings | other.settings if name not in (*REPLICATE_AXES, *searched)]
         own, theirs = values_of(arm.settings, names), values_of(other.settings, names)
-        for name in names:
-            if name not in baseline and name in own and own[name] != theirs.get(name, own[name]):  # noqa: SIM102
-                if not _follows_from_model(name, own, theirs):
-                    affected[f"{name} ({text_of(own[name])} against {text_of(theirs[name])})"].append(
-                        arm.label
-                    )
+        differing = [name for name in own if own[name] != theirs.get(name, own[name])]
+        for name in differing:
+            if name not in baseline and not _follows_from_model(name, own, theirs):
+                affected[f"{name} ({text_of(own[name])} against {text_of(theirs[name])})"].append(arm.label)
         precisions = [
             "/".join(sorted({record.environment.get("precision", "") for record in each.records} - {""}))
             for each in (arm, other)

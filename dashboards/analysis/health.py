@@ -11,7 +11,7 @@ from search_spaces.plan.trials import Trial
 from trainable.store import Store
 from trainable.workspace.cache import Stamps, remembered
 from trainable.workspace.paths import captions_path
-from trainable.workspace.records import LEAST_SCORE, Epoch, best_epoch
+from trainable.workspace.records import LEAST_SCORE, Epoch, Record, best_epoch
 
 COLLAPSED, CUT_OFF, UNCHECKED = KINDS = ("collapsed", "cut off", "unchecked")  # the gravest first
 
@@ -29,15 +29,13 @@ class Flaw:
 
 
 _RETRAIN = "Raise train.max_epochs and train.patience, or change train.lr."
-_CAPTION_FLAWS = {
-    "short": Flaw(COLLAPSED, "most captions are empty or one word long", _RETRAIN),
-    "same": Flaw(COLLAPSED, "nearly all images get the same few captions", _RETRAIN),
-    "ranks": Flaw(
-        COLLAPSED,
-        "retrieval is little better than chance",
-        "Set ranking.negatives to all, or raise train.max_epochs.",
-    ),
-}
+_SHORT = Flaw(COLLAPSED, "most captions are empty or one word long", _RETRAIN)
+_SAME = Flaw(COLLAPSED, "nearly all images get the same few captions", _RETRAIN)
+_AT_CHANCE = Flaw(
+    COLLAPSED,
+    "retrieval is little better than chance",
+    "Set ranking.negatives to all, or raise train.max_epochs.",
+)
 _AT_ZERO = Flaw(COLLAPSED, "the validation score is still zero", _RETRAIN)
 
 
@@ -46,12 +44,7 @@ def flaws_of(trial: Trial, store: Store, split: str) -> list[Flaw]:
     record = trial.record
     if not record or trial.evaluations.get(split) not in record.scores:
         return []
-    path = captions_path(trial.key, trial.evaluations[split])
-    signs = _remembered_signs(trial, store, path)
-    if signs is None:
-        flaws = [Flaw(UNCHECKED, f"{path} is missing or damaged", "Delete it, and run the sweep again.")]
-    else:
-        flaws = [_CAPTION_FLAWS[name] for name in signs]
+    flaws = _flaws_in_captions(store, record, captions_path(trial.key, trial.evaluations[split]))
     if record.best and min(record.best["score"], record.best["Bleu_4"]) < LEAST_SCORE:
         flaws.append(_AT_ZERO)
     # A self-critical stage inherits whatever its cross-entropy stage had left to learn.
@@ -78,29 +71,30 @@ def was_cut_off(history: list[Epoch], max_epochs: int, patience: int) -> bool:
     return statistics.fmean(scores[-window:]) > before * (1 + _LEAST_RISE)
 
 
-def _remembered_signs(trial: Trial, store: Store, path: str) -> list[str] | None:
-    """None if the file is gone or damaged. Parsing it each time would be most of a repeated report's cost."""
-    assert trial.record
+def _flaws_in_captions(store: Store, record: Record, path: str) -> list[Flaw]:
+    """Remembered, since parsing the file each time would be most of a repeated report's cost."""
 
-    def answer() -> list[str] | None:
-        outputs = store.read_json(path)
-        return outputs and list(_signs_of_collapse(outputs))
+    def answer() -> list[dict[str, str]]:
+        if not (outputs := store.read_json(path)):
+            raise store.damaged(path)
+        return [vars(flaw) for flaw in _signs_of_collapse(outputs)]
 
-    question = [store.location, path, trial.record.started, trial.record.decode_seconds]
+    question = [store.location, path, record.started, record.decode_seconds]
     try:
-        return remembered(question, answer, Stamps(lambda: [store.local_root / path]))
+        stored = remembered(question, answer, Stamps(lambda: [store.local_root / path]))
     except ValueError:
-        return None
+        return [Flaw(UNCHECKED, f"{path} is missing or damaged", "Delete it, and run the sweep again.")]
+    return [Flaw(**flaw) for flaw in stored]
 
 
-def _signs_of_collapse(outputs: Mapping[str, Any]) -> Iterator[str]:
+def _signs_of_collapse(outputs: Mapping[str, Any]) -> Iterator[Flaw]:
     captions = [found[0] if found else "" for found in outputs["captions"]]
     images = len(captions)
     commonest = Counter(captions).most_common(min(_COMMONEST, 1 + images // 20))
     if sum(len(caption.split()) < 2 for caption in captions) > images / 2:
-        yield "short"
+        yield _SHORT
     elif images >= _FEWEST_IMAGES and sum(count for _, count in commonest) >= _COMMON_SHARE * images:
-        yield "same"
+        yield _SAME
     ranks = list(chain.from_iterable(outputs.get("image_ranks") or ()))
     if ranks and images >= _FEWEST_IMAGES and statistics.median(ranks) >= _CHANCE_RANK * images:
-        yield "ranks"
+        yield _AT_CHANCE

@@ -6,6 +6,7 @@ to 4.
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from dashboards.analysis.arms import Arm
@@ -115,13 +116,13 @@ def published_scores(
     if paper not in SPLIT_SIZES or "features" not in plan.data:
         return {}
     sizes, found = SPLIT_SIZES[paper], {}
-    counted: dict[str | None, int] = {}
+
+    @cache
+    def images_in(path: str | None) -> int:
+        return len(read_split(store, path).ids) if path and store.exists(path) else 0
 
     def has_size(trial: Trial, part: str) -> bool:
-        path = trial.splits.get(part)
-        if path not in counted:
-            counted[path] = len(read_split(store, path).ids) if path and store.exists(path) else 0
-        return counted[path] == sizes[trial.settings.get("heldout")][part]
+        return images_in(trial.splits.get(part)) == sizes[trial.settings.get("heldout")][part]
 
     for arm in arms:
         name = " ".join(str(arm.settings[setting]) for setting in _NAMING if setting in arm.settings)

@@ -6,20 +6,21 @@ Student's t instead. The interval and the p-value come from the sum of the two (
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trainable.metrics.metric import Floats, Metric, Statistics
+from trainable.workspace.records import LEAST_SCORE
 
 RESAMPLES = 1000
 LEVEL = 0.05
 Weights = NDArray[np.float32]  # [resamples, images]: how often each image is drawn
+Name = TypeVar("Name", bound=Hashable)
 
-# Where no 4-gram matches, BLEU is not 0 but a residue of its guards against zero, which is smaller than this.
-_RESOLUTION = 1e-4
 _LOG_GRID = np.linspace(-40, 6, 185)
 _erfc = np.frompyfunc(math.erfc, 1, 1)
 
@@ -32,6 +33,8 @@ class Estimate:
     p: float | None = None
     seeds: int = 1  # the fewest that any split has; with one, the interval covers only the choice of images
     p_holm: float | None = None
+    terms: int = 1  # how many of its contrast's terms it is the mean of
+    is_sound: bool = True  # no arm in it has a flaw
 
     @property
     def is_significant(self) -> bool:
@@ -46,9 +49,9 @@ class Paired:
     resampled: Floats  # [seeds, resamples]
 
 
-def draw_weights(images: int, resamples: int = RESAMPLES, seed: int = 0) -> Weights:
-    generator = np.random.RandomState(seed)  # the generator whose stream numpy has frozen
-    weights = np.empty((resamples, images), np.float32)
+def draw_weights(images: int) -> Weights:
+    generator = np.random.RandomState(0)  # the generator whose stream numpy has frozen
+    weights = np.empty((RESAMPLES, images), np.float32)
     for row in weights:
         row[:] = np.bincount(generator.randint(images, size=images), minlength=images)
     return weights
@@ -83,22 +86,20 @@ def estimate(splits: Sequence[Paired], images: int) -> Estimate:
         # One seed's luck with single images is in both variances, and must count once.
         in_both = share * sum(float(each.var(axis=0).mean()) * len(each) for each in samples)
         errors.append(_Error(max(of_images - in_both, 0.0), of_seeds, freedom))
-    half_width, p = (
-        max(error.half_width() for error in errors),
-        max(error.p(abs(difference)) for error in errors),
-    )
-    if half_width < abs(difference) < _RESOLUTION:
-        half_width, p = _RESOLUTION, 1.0
+    half_width = max(error.half_width() for error in errors)
+    p = max(error.p(abs(difference)) for error in errors)
+    if half_width < abs(difference) < LEAST_SCORE:
+        half_width, p = LEAST_SCORE, 1.0
     return Estimate(difference, difference - half_width, difference + half_width, p, seeds)
 
 
-def holm(estimates: Sequence[Estimate]) -> list[Estimate]:
+def holm(estimates: Mapping[Name, Estimate]) -> dict[Name, Estimate]:
     """The same, with p-values corrected for being one of a family (Holm, 1979)."""
-    ranked = sorted((each.p, place) for place, each in enumerate(estimates) if each.p is not None)
-    corrected, highest = list(estimates), 0.0
-    for rank, (p, place) in enumerate(ranked):
-        highest = max(highest, min(1.0, p * (len(ranked) - rank)))
-        corrected[place] = replace(estimates[place], p_holm=highest)
+    tested = {name: each.p for name, each in estimates.items() if each.p is not None}
+    corrected, highest = dict(estimates), 0.0
+    for rank, name in enumerate(sorted(tested, key=lambda name: tested[name])):
+        highest = max(highest, min(1.0, tested[name] * (len(tested) - rank)))
+        corrected[name] = replace(estimates[name], p_holm=highest)
     return corrected
 
 

@@ -35,7 +35,7 @@ def disagreement(captions: Sequence[str]) -> float:
 
 
 def browse(table: Table) -> dict[str, Any]:
-    """JSON for the report's script. Each arm speaks through its first finished seed on each split."""
+    """JSON for the report's script. Each arm shows its first finished seed on each split."""
     ranked, total = [], 0
     for heldout in dict.fromkeys(heldout for arm in table.arms for heldout, _ in arm.trials):
         read = [
@@ -69,12 +69,10 @@ def _read(table: Table, number: int, arm: Arm, heldout: str | None) -> tuple[str
     if any(flaw.kind == UNCHECKED for flaw in arm.flaws):
         return None  # the finding names the file
     for (own, _), trial in arm.trials.items():
+        if own != heldout or trial.state != "finished":
+            continue
         path, evaluation = trial.splits.get(table.split), trial.evaluations.get(table.split)
-        if (
-            own != heldout
-            or trial.state != "finished"
-            or not (path and evaluation and table.store.exists(path))
-        ):
+        if not (path and evaluation and table.store.exists(path)):
             continue
         if stored := table.store.read_json(captions_path(trial.key, evaluation)):
             statistics = read_statistics(table.store, trial, table.split, "cider")

@@ -34,11 +34,11 @@ def export(table: Table, format: str) -> str:
 def _to_csv(table: Table) -> str:
     rows, text = table.rows(), io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerows([map(_inert, rows[0]), *(map(_inert, row.values()) for row in rows)])
+    writer.writerows([map(_csv_field, rows[0]), *(map(_csv_field, row.values()) for row in rows)])
     return text.getvalue()
 
 
-def _inert(value: Any) -> Any:
+def _csv_field(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
     if isinstance(value, float):
         return f"{value:.10g}"
@@ -72,9 +72,9 @@ def _grid(sheet: Sheet) -> str:
     return "\n".join(f"| {line} |" for line in lines)
 
 
-def _marked(cell: Entry) -> str:
-    text = _escaped(cell.text) if cell.value is None else cell.text.strip().replace("*", r"\*")
-    return f"**{text}**" if cell.is_strong else text
+def _marked(entry: Entry) -> str:
+    text = _escaped(entry.text) if entry.value is None else entry.text.strip().replace("*", r"\*")
+    return f"**{text}**" if entry.is_strong else text
 
 
 def _escaped(text: str) -> str:

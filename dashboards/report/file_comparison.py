@@ -14,7 +14,7 @@ from dashboards.analysis.uncertainty import (
     holm,
     resample,
 )
-from dashboards.report.sheet import Entry, Sheet, difference_cell, name_of, number, p_cell
+from dashboards.report.sheet import Entry, Sheet, difference_entry, holm_entry, name_of, number, p_entry
 from dashboards.report.terminal import render_sheet
 from trainable.corpus.image_ids import some_of
 from trainable.errors import InputError
@@ -50,7 +50,7 @@ def compare_files(first: FileScores, second: FileScores) -> dict[str, dict[str, 
     return {
         key: {"first": first.values[key], "second": second.values[key]}
         | {field: getattr(corrected, field) for field in _FIELDS}
-        for key, corrected in zip(estimates, holm(list(estimates.values())), strict=True)
+        for key, corrected in holm(estimates).items()
     }
 
 
@@ -62,8 +62,8 @@ def render_comparison(
     for key, fields in comparison.items():
         found = Estimate(**{field: fields[field] for field in _FIELDS})
         scores = [Entry(number(key, fields[side]), fields[side]) for side in ("first", "second")]
-        tests = [p_cell(found.p), p_cell(found.p_holm, found.is_significant)]
-        rows.append([Entry(name_of(key)), *scores, difference_cell(key, found), *tests])
+        tests = [p_entry(found.p), holm_entry(found)]
+        rows.append([Entry(name_of(key)), *scores, difference_entry(key, found), *tests])
     header = [*map(Entry, ("score", "A", "B", "B - A [95% interval]", "p", "Holm p"))]
     notes = [
         "*: p < 0.05 after Holm's correction over these scores. The intervals come from a paired bootstrap, "

@@ -18,8 +18,7 @@ def finding(table: Table) -> list[str]:
     key = table.primary
     if key is None:
         return [*_flaws(table), f"No {'test ' * (table.split == 'test')}scores yet.", *_progress(table)]
-    estimates = {arm: evidence.estimate for arm, evidence in table.differences(key).items()}
-    tested = {arm: estimate for arm, estimate in estimates.items() if estimate.p is not None}
+    tested = {arm: estimate for arm, estimate in table.differences(key).items() if estimate.p is not None}
     sentences = _flaws(table) + (_verdict(table, key, tested) if tested else []) + _untested(table, key)
     doubtful = [each for each in tested.values() if (each.p or 0) < LEVEL and not each.is_significant]
     if doubtful:
@@ -28,9 +27,7 @@ def finding(table: Table) -> list[str]:
             f"difference does not survive the correction for {len(tested)} comparisons."
         )
     others = {
-        name_of(other): sum(
-            evidence.estimate.is_significant for evidence in table.differences(other).values()
-        )
+        name_of(other): sum(each.is_significant for each in table.differences(other).values())
         for other in table.compared
         if other != key
     }
@@ -63,7 +60,7 @@ def _flaws(table: Table) -> list[str]:
 def _untested(table: Table, key: str) -> list[str]:
     """Why comparisons have no test, or fewer seeds than were trained."""
     found, sentences = table.differences(key), []
-    if single := [arm for arm, evidence in found.items() if evidence.estimate.seeds == 1]:
+    if single := [arm for arm, each in found.items() if each.seeds == 1]:
         which = "Each comparison has"
         if len(single) < len(found):
             which = f"{len(single)} of {len(found)} comparisons {'has' if len(single) == 1 else 'have'}"
@@ -136,15 +133,11 @@ def _verdict(table: Table, key: str, tested: dict[Arm, Estimate]) -> list[str]:
 def _main_effects(table: Table, key: str) -> list[str]:
     """The largest significant ones, of those that say more than a single comparison does."""
     found = table.effect_sizes("main", key)
-    clear = {
-        contrast: own.estimate
-        for contrast, own in found.items()
-        if own.terms > 1 and own.estimate.is_significant
-    }
-    largest = sorted(clear, key=lambda contrast: -abs(clear[contrast].difference))[:3]
+    clear = [contrast for contrast, own in found.items() if own.terms > 1 and own.is_significant]
+    largest = sorted(clear, key=lambda contrast: -abs(found[contrast].difference))[:3]
     parts = [
         "{} {} against {}, ".format(*each.names)
-        + interval_text(key, clear[each])
+        + interval_text(key, found[each])
         + f" over {found[each].terms} of its {len(each.terms)} pairs" * (found[each].terms < len(each.terms))
         for each in largest
     ]

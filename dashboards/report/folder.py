@@ -15,11 +15,8 @@ _TABLES = {"markdown": "tables.md", "csv": "tables.csv", "latex": "tables.tex"}
 
 def write_report(table: Table, folder: Path) -> Path:
     """Returns the page's path, at once if the folder already holds this very report."""
-    page, entry, content = (
-        folder / "report.html",
-        key_of("report", str(folder.resolve())),
-        _content_key(table),
-    )
+    page, content = folder / "report.html", _content_key(table)
+    entry = key_of("report", str(folder.resolve()))
     if recall(entry) == [content, _files_in(folder)]:
         return page
 
@@ -68,9 +65,7 @@ def _files_in(folder: Path) -> str:
 
 def _figures_of(page: Path) -> list[str]:
     """The files of an earlier report's figures. Any others in the folder are the user's."""
-    names = (
-        re.findall(r'<figure id="figure-([\w.-]+)">', page.read_text(errors="replace"))
-        if page.exists()
-        else []
-    )
+    if not page.exists():
+        return []
+    names = re.findall(r'<figure id="figure-([\w.-]+)">', page.read_text(errors="replace"))
     return [f"figures/{name}.{kind}" for name in names for kind in ("png", "pdf")]

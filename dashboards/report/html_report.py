@@ -21,12 +21,12 @@ from trainable.credentials import without_credentials
 from trainable.settings.definitions import REPLICATE_AXES
 
 if TYPE_CHECKING:
-    from dashboards.report.figures.gallery import RenderedFigure
+    from dashboards.report.figures.canvas import Drawing
 
 _PAGE = Path(__file__).parent / "page"
 
 
-def to_html(table: Table, figures: Sequence["RenderedFigure"]) -> str:
+def to_html(table: Table, figures: Sequence["Drawing"]) -> str:
     templates = Environment(
         loader=FileSystemLoader(_PAGE),
         autoescape=True,
@@ -112,14 +112,14 @@ def _trials(table: Table, shared: dict[str, Any]) -> Sheet:
     names = [name for name in dict.fromkeys([*table.axes, *REPLICATE_AXES, *used]) if name in used]
     names = [name for name in names if name not in shared]
 
-    def cell(value: Any) -> Entry:
+    def entry(value: Any) -> Entry:
         return NOT_USED if value is None else Entry(text_of(value))
 
     rows = [
         [
             Entry(trial.key),
             Entry(trial.state, detail=(trial.record and trial.record.failure) or ""),
-            *(cell(trial.settings.get(name)) for name in names),
+            *(entry(trial.settings.get(name)) for name in names),
         ]
         for trial in trials
     ]

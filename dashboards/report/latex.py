@@ -68,12 +68,12 @@ def _tabular(sheet: Sheet, rows: list[list[Entry]], caption: str) -> str:
     )
 
 
-def _row(cells: list[Entry]) -> str:
-    return " & ".join(map(_cell, cells)) + r" \\"
+def _row(entries: list[Entry]) -> str:
+    return " & ".join(map(_entry, entries)) + r" \\"
 
 
-def _cell(cell: Entry) -> str:
-    text = escaped(cell.text.strip())
-    if cell.value is not None:
+def _entry(entry: Entry) -> str:
+    text = escaped(entry.text.strip())
+    if entry.value is not None:
         text = text.replace("-", "$-$").replace("{*}", r"\rlap{$^*$}")
-    return rf"\textbf{{{text}}}" if cell.is_strong else text
+    return rf"\textbf{{{text}}}" if entry.is_strong else text

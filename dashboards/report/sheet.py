@@ -31,18 +31,18 @@ class Sheet:
     @property
     def widths(self) -> list[int]:
         return [
-            max(len(cell.text) for cell in column) for column in zip(self.header, *self.rows, strict=True)
+            max(len(entry.text) for entry in column) for column in zip(self.header, *self.rows, strict=True)
         ]
 
     def is_numeric(self, column: int) -> bool:
         return column >= self.labels and any(row[column].value is not None for row in self.rows)
 
     def blocks(self, width: int, gap: int = 2) -> list["Sheet"]:
-        """The columns, dealt into as few sheets of `width` characters as hold them. Each names its rows."""
+        """The columns, split into as few sheets of `width` characters as hold them. Each names its rows."""
         widths = [each + gap for each in self.widths]
         room = width + gap - sum(widths[: self.labels])
 
-        def dealt(limit: int) -> list[list[int]]:
+        def grouped(limit: int) -> list[list[int]]:
             groups: list[list[int]] = [[]]
             for column in range(self.labels, len(widths)):
                 if groups[-1] and sum(widths[each] for each in (*groups[-1], column)) > limit:
@@ -50,9 +50,9 @@ class Sheet:
                 groups[-1].append(column)
             return groups
 
-        fewest = len(dealt(room))
-        evenest = next(limit for limit in range(min(room, 0), room + 1) if len(dealt(limit)) == fewest)
-        return [self.only([*range(self.labels), *group]) for group in dealt(evenest)]
+        fewest = len(grouped(room))
+        evenest = next(limit for limit in range(min(room, 0), room + 1) if len(grouped(limit)) == fewest)
+        return [self.only([*range(self.labels), *group]) for group in grouped(evenest)]
 
     def only(self, chosen: Sequence[int]) -> "Sheet":
         header, *rows = ([row[column] for column in chosen] for row in (self.header, *self.rows))
@@ -93,7 +93,7 @@ def interval_text(key: str, estimate: Estimate, is_compact: bool = False) -> str
     return f"{text} [{number(key, estimate.low, '+')}, {number(key, estimate.high, '+')}]"
 
 
-def difference_cell(key: str, estimate: Estimate, is_compact: bool = False) -> Entry:
+def difference_entry(key: str, estimate: Estimate, is_compact: bool = False) -> Entry:
     detail = "Not tested. The notes under the table say why."
     if estimate.p is not None and estimate.p_holm is not None:
         detail = f"p {p_text(estimate.p)}, Holm-corrected {p_text(estimate.p_holm)}"
@@ -101,5 +101,9 @@ def difference_cell(key: str, estimate: Estimate, is_compact: bool = False) -> E
     return Entry(text, estimate.difference, is_strong=estimate.is_significant, detail=detail)
 
 
-def p_cell(p: float | None, is_strong: bool = False) -> Entry:
+def p_entry(p: float | None, is_strong: bool = False) -> Entry:
     return NOT_USED if p is None else Entry(p_text(p), p, is_strong)
+
+
+def holm_entry(estimate: Estimate | None) -> Entry:
+    return p_entry(estimate.p_holm, estimate.is_significant) if estimate else NOT_USED

@@ -6,13 +6,23 @@ from dataclasses import replace
 from typing import Any
 
 from dashboards.analysis.arms import COSTS, Arm, text_of
-from dashboards.analysis.bootstrap import Evidence
 from dashboards.analysis.contrasts import Contrast, lost_to_tuning
-from dashboards.report.sheet import NOT_USED, Entry, Sheet, difference_cell, heading, name_of, number, p_cell
+from dashboards.analysis.uncertainty import Estimate
+from dashboards.report.sheet import (
+    NOT_USED,
+    Entry,
+    Sheet,
+    difference_entry,
+    heading,
+    holm_entry,
+    name_of,
+    number,
+)
 from dashboards.table import Table
 from trainable.corpus.image_ids import some_of
 from trainable.metrics.registry import HEADLINES, headline_of
 
+Columns = Mapping[str, Mapping[Any, Estimate]]  # by score key, and then by row
 SPLIT_NAMES = {"val": "validation", "test": "test"}
 IMAGES_ONLY = (
     "With one seed nothing is tested: an interval covers the choice of images only, not the luck of training."
@@ -65,13 +75,8 @@ def scores_sheet(table: Table) -> Sheet:
     header = [Entry("n", detail="Finished trials"), *[Entry("state")] * is_unfinished]
     header += map(heading, table.columns)
     notes = [_legend(table), *_tuned_means(table), *_gaps(table)]
-    return _by_arm(
-        table,
-        f"Scores on the {SPLIT_NAMES[table.split]} split",
-        header,
-        _with_scores(table, rows, table.columns),
-        notes,
-    )
+    title = f"Scores on the {SPLIT_NAMES[table.split]} split"
+    return _by_arm(table, title, header, _with_scores(table, rows, table.columns), notes)
 
 
 def differences_sheet(table: Table, is_compact: bool = False) -> Sheet | None:
@@ -87,10 +92,9 @@ def differences_sheet(table: Table, is_compact: bool = False) -> Sheet | None:
     )
     rows = {}
     for arm, base in table.baselines.items():
-        main = found[table.primary].get(arm)
-        rows[arm] = [Entry(base.label)] * is_named + _evidence_cells(found, arm, is_compact)
+        rows[arm] = [Entry(base.label)] * is_named + _difference_entries(found, arm, is_compact)
         if is_tested:
-            rows[arm].append(p_cell(main.estimate.p_holm, main.estimate.is_significant) if main else NOT_USED)
+            rows[arm].append(holm_entry(found[table.primary].get(arm)))
     header = [Entry("against")] * is_named + [Entry("seeds"), *map(heading, found)]
     header += [Entry(f"p ({heading(table.primary).text})", detail="Holm-corrected")] * is_tested
     notes = [*_interval_notes(found, is_compact), *tuning]
@@ -129,22 +133,20 @@ def _by_arm(
 
     def mark(arm: Arm) -> Entry:
         flawed = arm if arm.flaws else (baselines or {}).get(arm, arm)
+        if not flawed.health:
+            return NOT_USED
         causes = "; ".join(flaw.cause for flaw in flawed.flaws)
-        return (
-            Entry("baseline " * (flawed is not arm) + flawed.health, detail=causes)
-            if flawed.health
-            else NOT_USED
-        )
+        return Entry("baseline " * (flawed is not arm) + flawed.health, detail=causes)
 
     marks = {arm: mark(arm) for arm in rows}
-    is_marked = any(cell is not NOT_USED for cell in marks.values())
+    is_marked = any(entry is not NOT_USED for entry in marks.values())
     named = [
         [
             *(Entry(text_of(arm.values[axis])) if axis in arm.values else NOT_USED for axis in table.axes),
             *[marks[arm]] * is_marked,
-            *cells,
+            *entries,
         ]
-        for arm, cells in rows.items()
+        for arm, entries in rows.items()
     ]
     labels = [*table.axes, *["flaw"] * is_marked]
     return Sheet(title, [*map(Entry, labels), *header], named, len(labels), notes)
@@ -155,10 +157,10 @@ def _with_scores(table: Table, rows: dict[Arm, list[Entry]], keys: Sequence[str]
         headline = headline_of(key)
         summaries = {arm: summary for arm in rows if (summary := arm.summary(key))}
         best = _best(table, key)
-        for arm, cells in rows.items():
+        for arm, entries in rows.items():
             if arm not in summaries:
                 reason = arm.missing.get(headline.metric)
-                cells.append(Entry("n/a", is_faint=True, detail=reason) if reason else NOT_USED)
+                entries.append(Entry("n/a", is_faint=True, detail=reason) if reason else NOT_USED)
                 continue
             summary = summaries[arm]
             text = number(key, summary.mean)
@@ -166,7 +168,7 @@ def _with_scores(table: Table, rows: dict[Arm, list[Entry]], keys: Sequence[str]
             text += f" (n={summary.n})" * (summary.n != arm.finished) + " (tuned)" * summary.is_flattered
             if "/" in key and key in table.published.get(arm, {}):
                 text += f" (paper {table.published[arm][key]})"
-            cells.append(Entry(text, summary.mean, arm in best))
+            entries.append(Entry(text, summary.mean, arm in best))
     return rows
 
 
@@ -174,23 +176,18 @@ def _best(table: Table, key: str) -> list[Arm]:
     """The arms to print in bold. Bold reads as a win, which one seed cannot show."""
     # An arm that lacks some of its splits may lack the hard ones.
     whole = {arm: summary for arm, summary in table.contenders(key).items() if arm.is_whole(key)}
-    texts = {arm: number(key, summary.mean) for arm, summary in whole.items()}
-    if (
-        not headline_of(key).higher_is_better
-        or len({texts[arm] for arm in whole if whole[arm].seeds > 1}) < 2
-    ):
+    texts = {arm: number(key, summary.mean) for arm, summary in whole.items() if summary.seeds > 1}
+    if not headline_of(key).higher_is_better or len(set(texts.values())) < 2:
         return []
     highest = number(key, max(summary.mean for summary in whole.values()))
-    return [arm for arm in whole if texts[arm] == highest and whole[arm].seeds > 1]
+    return [arm for arm, text in texts.items() if text == highest]
 
 
 def _beside_published(key: str, arm: Arm, published: float) -> Entry:
     summary, theirs = arm.summary(key), f"{published:.{headline_of(key).decimals}f}"
-    return (
-        Entry(f"{number(key, summary.mean)} ({theirs})", summary.mean)
-        if summary
-        else Entry(f"n/a ({theirs})")
-    )
+    if not summary:
+        return Entry(f"n/a ({theirs})")
+    return Entry(f"{number(key, summary.mean)} ({theirs})", summary.mean)
 
 
 def _legend(table: Table) -> str:
@@ -225,7 +222,7 @@ def _tuning_notes(table: Table, contrasts: Iterable[Contrast]) -> list[str]:
 
 
 def _gaps(table: Table) -> list[str]:
-    """Why cells are empty, each cause once."""
+    """Why scores are missing, each cause once."""
     affected: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for arm in table.arms:
         for metric, reason in arm.missing.items():
@@ -240,48 +237,41 @@ def _gaps(table: Table) -> list[str]:
     ]
 
 
-def _evidence_cells(
-    found: Mapping[str, Mapping[Any, Evidence]], row: Any, is_compact: bool = False
-) -> list[Entry]:
+def _difference_entries(found: Columns, row: Any, is_compact: bool = False) -> list[Entry]:
     """The seeds, then each difference."""
-    own = {key: column[row].estimate for key, column in found.items() if row in column}
+    own = {key: column[row] for key, column in found.items() if row in column}
     counts = sorted({estimate.seeds for estimate in own.values()})
     seeds = NOT_USED
     if counts:
         seeds = Entry("/".join(map(str, counts)), counts[0], detail=IMAGES_ONLY * (counts[0] == 1))
-    return [seeds, *(difference_cell(key, own[key], is_compact) if key in own else NOT_USED for key in found)]
+    return [
+        seeds,
+        *(difference_entry(key, own[key], is_compact) if key in own else NOT_USED for key in found),
+    ]
 
 
-def _has_tests(found: Mapping[str, Mapping[Any, Evidence]]) -> bool:
-    return any(evidence.estimate.p is not None for column in found.values() for evidence in column.values())
+def _has_tests(found: Columns) -> bool:
+    return any(each.p is not None for column in found.values() for each in column.values())
 
 
-def _interval_notes(found: Mapping[str, Mapping[Any, Evidence]], is_compact: bool = False) -> list[str]:
-    evidence = [each for column in found.values() for each in column.values()]
+def _interval_notes(found: Columns, is_compact: bool = False) -> list[str]:
+    estimates = [each for column in found.values() for each in column.values()]
     notes = []
-    if seeds := {each.estimate.seeds for each in evidence if each.estimate.low is not None}:
+    if seeds := {each.seeds for each in estimates if each.low is not None}:
         what = "± is half the width of a 95% interval" if is_compact else "Brackets hold 95% intervals"
         over = "images" if seeds == {1} else f"images and {f'{max(seeds)} ' * (len(seeds) == 1)}seeds"
         stars = " *: p < 0.05 after Holm's correction within the column." * _has_tests(found)
         notes += [f"{what}, paired over {over}.{stars}", *[IMAGES_ONLY] * (1 in seeds)]
-    if not all(each.is_sound for each in evidence):
+    if not all(each.is_sound for each in estimates):
         notes.append("Where an arm or its baseline has a flaw, the difference has no interval and no test.")
-    if any(each.is_sound and each.estimate.low is None for each in evidence):
+    if any(each.is_sound and each.low is None for each in estimates):
         notes.append("A difference has no interval where its per-image statistics are gone or too few.")
     return notes
 
 
 def _p_values(table: Table) -> Sheet | None:
     found = {key: table.differences(key) for key in table.compared}
-    rows = {
-        arm: [
-            p_cell(column[arm].estimate.p_holm, column[arm].estimate.is_significant)
-            if arm in column
-            else NOT_USED
-            for column in found.values()
-        ]
-        for arm in table.baselines
-    }
+    rows = {arm: [holm_entry(column.get(arm)) for column in found.values()] for arm in table.baselines}
     notes = ["Two-sided, of the differences from the baseline. Each column is one family."]
     sheet = _by_arm(table, "Holm-corrected p-values", [*map(heading, found)], rows, notes, table.baselines)
     return sheet if _has_tests(found) else None
@@ -297,7 +287,7 @@ def _effects(table: Table, kind: str) -> Sheet | None:
     for contrast in table.effects[kind]:
         used = min((column[contrast].terms for column in found.values() if contrast in column), default=0)
         count = str(used) if used == len(contrast.terms) else f"{used}/{len(contrast.terms)}"
-        rows.append([*map(Entry, contrast.names), Entry(count, used), *_evidence_cells(found, contrast)])
+        rows.append([*map(Entry, contrast.names), Entry(count, used), *_difference_entries(found, contrast)])
     header = [
         *map(Entry, labels),
         Entry("pairs", detail="Comparisons averaged"),
@@ -314,7 +304,7 @@ def _costs(table: Table) -> Sheet:
     formats = {"parameters": ",.0f", "vocabulary_size": ",.0f", "epochs": ".1f", "device_hours": ",.3f"}
     rows: dict[Arm, list[Entry]] = {}
     for arm in table.arms:
-        costs = {name: arm.cost(measure) for name, measure in COSTS.items()}
+        costs = {name: arm.cost(name) for name in COSTS}
         rows[arm] = [
             NOT_USED if cost is None else Entry(format(cost, formats[name]), cost)
             for name, cost in costs.items()

@@ -48,9 +48,9 @@ def _is_needless(sheet: Sheet, column: int) -> bool:
     return sheet.header[column].text == "seeds" and len({row[column].text for row in sheet.rows}) == 1
 
 
-def _text(cell: Entry, width: int) -> Text:
-    text = printable(cell.text).rjust(width)
-    return Text(text, style="bold" if cell.is_strong else "dim" if cell.is_faint else "")
+def _text(entry: Entry, width: int) -> Text:
+    text = printable(entry.text).rjust(width)
+    return Text(text, style="bold" if entry.is_strong else "dim" if entry.is_faint else "")
 
 
 def _paragraphs(texts: Sequence[str], style: str = "") -> list[RenderableType]:

@@ -18,8 +18,8 @@ def matches(table):
 
 
 def only_estimate(table, key="CIDEr"):
-    (evidence,) = table.differences(key).values()
-    return evidence.estimate
+    (estimate,) = table.differences(key).values()
+    return estimate
 
 
 def test_rows_are_the_varying_axes_with_seeds_and_splits_as_replicates(simulated, results):
@@ -174,9 +174,9 @@ def test_main_effects_and_the_interaction_recover_what_was_put_in(simulated, res
         set_cider(results, row, [score + 0.02 * (row.settings.get("tags") == "dep")] * 60)
     table = Table.of(plan, results)
     found = {
-        contrast.names: (round(evidence.estimate.difference, 6), evidence.terms)
+        contrast.names: (round(estimate.difference, 6), estimate.terms)
         for kind in ("main", "interaction")
-        for contrast, evidence in table.effect_sizes(kind, "CIDEr").items()
+        for contrast, estimate in table.effect_sizes(kind, "CIDEr").items()
     }
     assert found == {
         ("planning", "interleave", "standard"): (0.14, 4),

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from textwrap import shorten
 from typing import Any
 
@@ -48,6 +48,7 @@ class Drawing:
     title: str
     caption: str
     figure: Figure
+    files: dict[str, bytes] = field(default_factory=dict)  # by format, once it is rendered
 
 
 class Series:
@@ -93,9 +94,9 @@ class Series:
         return self.figure
 
 
-def new_figure(panels: int, height: float, share_x: bool = False) -> tuple[Figure, list[Axes]]:
+def new_figure(panels: int, height: float) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(WIDTH_INCHES, height), layout="constrained")
-    return figure, list(figure.subplots(1, panels, sharex=share_x, sharey=True, squeeze=False)[0])
+    return figure, list(figure.subplots(1, panels, sharey=True, squeeze=False)[0])
 
 
 def style_of(number: int) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from dashboards.analysis.arms import COSTS, Arm, mismatches, partner
+from dashboards.analysis.arms import Arm, mismatches, partner
 from dashboards.report.figures.canvas import (
     FILLED,
     HOLLOW,
@@ -30,20 +30,20 @@ _UNTESTED = "#b4b9c0"
 
 def differences(table: Table) -> Drawing | None:
     sound = {
-        key: {arm: evidence for arm, evidence in table.differences(key).items() if evidence.is_sound}
+        key: {arm: each for arm, each in table.differences(key).items() if each.is_sound}
         for key in table.compared
     }
     keys = [key for key in dict.fromkeys([*MAIN_KEYS, *sound]) if sound.get(key)][:_MOST_PANELS]
     if not keys:
         return None
     first = sound[keys[0]]
-    largest = sorted(first, key=lambda arm: -abs(first[arm].estimate.difference))[:_MOST_ROWS]
+    largest = sorted(first, key=lambda arm: -abs(first[arm].difference))[:_MOST_ROWS]
     arms = [arm for arm in first if arm in largest]
     figure, panels = new_figure(len(keys), 1.2 + 0.19 * len(arms))
     for key, panel in zip(keys, panels, strict=True):
         found, factor = sound[key], headline_of(key).factor
         rows = [row for row, arm in enumerate(arms) if arm in found]
-        estimates = [found[arms[row]].estimate for row in rows]
+        estimates = [found[arms[row]] for row in rows]
         ends = np.array([[each.low, each.high] for each in estimates], float).reshape(-1, 2) * factor
         panel.axvline(0, color=INK, linewidth=0.8)
         panel.hlines(rows, ends[:, 0], ends[:, 1], color="#0072b2", linewidth=1.4)
@@ -62,10 +62,10 @@ def differences(table: Table) -> Drawing | None:
     caption = f"Each arm minus its baseline ({table.baseline_label}), with 95% intervals."
     if len(arms) < len(first):
         caption += f" These are the {len(arms)} of {len(first)} that differ most in {name_of(keys[0])}."
-    if any(first[arm].estimate.seeds == 1 for arm in arms):
+    if any(first[arm].seeds == 1 for arm in arms):
         caption += f" {IMAGES_ONLY}"
         interval += " (one seed: images only)"
-    is_tested = [sound[key][arm].estimate.p is not None for key in keys for arm in arms if arm in sound[key]]
+    is_tested = [sound[key][arm].p is not None for key in keys for arm in arms if arm in sound[key]]
     entries = {"significant (Holm)": FILLED, "not significant": HOLLOW} if any(is_tested) else {}
     if not all(is_tested):
         entries["not tested"] = HOLLOW | {"markerfacecolor": _UNTESTED}
@@ -128,7 +128,7 @@ def vocabulary(table: Table) -> Drawing | None:
     sizes = sorted({arm.settings["vocab"] for arm in pieces})
     ticks = [*map(str, sizes)]
     if words:
-        counts = [count for arm in words if (count := arm.cost(COSTS["vocabulary_size"]))]
+        counts = [count for arm in words if (count := arm.cost("vocabulary_size"))]
         ticks.append(f"word\n({statistics.fmean(counts):,.0f})" if counts else "word")
     for panel, label, arms in series.lines(pieces):
         points: list[list[Arm]] = [[arm for arm in arms if arm.settings["vocab"] == size] for size in sizes]

@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import matplotlib.style
@@ -16,15 +16,7 @@ _DOTS_PER_INCH = 200
 _UNDATED: dict[str, dict[str, Any]] = {"png": {}, "pdf": {"CreationDate": None}}
 
 
-@dataclass(frozen=True)
-class RenderedFigure:
-    name: str
-    title: str
-    caption: str
-    files: dict[str, bytes]  # by format
-
-
-def draw_figures(table: Table, formats: Sequence[str] = ("png", "pdf")) -> list[RenderedFigure]:
+def draw_figures(table: Table, formats: Sequence[str] = ("png", "pdf")) -> list[Drawing]:
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # it shows as a box, which says enough
         drawings = [
@@ -34,13 +26,14 @@ def draw_figures(table: Table, formats: Sequence[str] = ("png", "pdf")) -> list[
             comparisons.recall_by_category(table),
             comparisons.recall_by_importance(table),
             training.learning_curves(table),
-            *training.searches(table),
+            *(training.search(table, name) for name in table.plan.searched),
+            training.alpha_axis(table),
             training.gradnorm_weights(table),
         ]
-        return [_printed(drawing, formats) for drawing in drawings if drawing]
+        return [_rendered(drawing, formats) for drawing in drawings if drawing]
 
 
-def _printed(drawing: Drawing, formats: Sequence[str]) -> RenderedFigure:
+def _rendered(drawing: Drawing, formats: Sequence[str]) -> Drawing:
     figure, files = drawing.figure, {}
     # Laying out costs more than drawing, so it is done once for all formats.
     figure.set_dpi(_DOTS_PER_INCH)
@@ -51,4 +44,4 @@ def _printed(drawing: Drawing, formats: Sequence[str]) -> RenderedFigure:
         content = io.BytesIO()
         figure.savefig(content, format=format, dpi=_DOTS_PER_INCH, metadata=_UNDATED[format])
         files[format] = content.getvalue()
-    return RenderedFigure(drawing.name, drawing.title, drawing.caption, files)
+    return replace(drawing, files=files)

@@ -55,13 +55,7 @@ def gradnorm_weights(table: Table) -> Drawing | None:
     return Drawing("gradnorm", "GradNorm's weights", caption, figure)
 
 
-def searches(table: Table) -> list[Drawing]:
-    """One for each searched setting, and one for alpha where it is an axis of the grid."""
-    drawings = [_search(table, name) for name in table.plan.searched] + [_alpha_axis(table)]
-    return [drawing for drawing in drawings if drawing]
-
-
-def _search(table: Table, name: str) -> Drawing | None:
+def search(table: Table, name: str) -> Drawing | None:
     studies = [study for study in table.plan.studies if name in study.space]
     studies = [study for study in studies if any(attempt.curve for attempt in study.attempts)]
     if not studies:
@@ -89,7 +83,8 @@ def _search(table: Table, name: str) -> Drawing | None:
     return Drawing(f"search-{name}", f"Score against {name}", caption, figure)
 
 
-def _alpha_axis(table: Table) -> Drawing | None:
+def alpha_axis(table: Table) -> Drawing | None:
+    """For a sweep that has alpha as an axis of the grid, and not as a searched setting."""
     key = table.primary or ""
     scored = [arm for arm in table.sound_arms(key) if _ALPHA in arm.values]
     if not scored:

@@ -54,9 +54,9 @@ function filterRows() {
   }
 }
 
-function captionCell(text, plan, referenceWords) {
+function captionCell(text, tagText, referenceWords) {
   const words = text.split(" ").filter(Boolean);
-  const tags = plan ? plan.split(" ") : [];
+  const tags = tagText ? tagText.split(" ") : [];
   const isAligned = tags.length === words.length;
   const cell = element("td", "caption");
   words.forEach((word, place) => {
@@ -64,7 +64,7 @@ function captionCell(text, plan, referenceWords) {
     cell.append(isAligned ? element("span", "word", shown, element("small", "", tags[place])) : shown, " ");
   });
   if (!words.length) cell.append(element("i", "faint", "empty"));
-  if (plan && !isAligned) cell.append(element("span", "plan", `plan: ${plan}`));
+  if (tagText && !isAligned) cell.append(element("span", "tags", `tags: ${tagText}`));
   return cell;
 }
 
@@ -74,12 +74,12 @@ function card(image, captions) {
   if (image.picture) about.append(Object.assign(new Image(), { src: image.picture, alt: `Image ${image.id}` }));
   about.append(element("ul", "", ...image.references.map((text) => element("li", "", text))));
   const referenceWords = new Set(image.references.flatMap((text) => text.split(/\s+/).map(bare)));
-  const rows = captions.map(([arm, text, plan, cider]) =>
+  const rows = captions.map(([arm, text, tagText, cider]) =>
     element(
       "tr",
       data.arms[arm].isBaseline ? "baseline" : "",
       element("td", "arm", data.arms[arm].label),
-      captionCell(text, plan, referenceWords),
+      captionCell(text, tagText, referenceWords),
       element("td", "number", cider ?? ""),
     ),
   );

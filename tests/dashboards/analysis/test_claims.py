@@ -106,7 +106,7 @@ def test_nothing_is_claimed_from_an_arm_with_one_flawed_trial(
     assert [row["CIDEr_p"] is not None for row in table.rows()] == [False, False, True, False]
     assert table.rows()[2]["CIDEr_p_holm"] == table.rows()[2]["CIDEr_p"]
     assert (table.rows()[3]["CIDEr_low"], table.rows()[3]["CIDEr_difference"] > 50) == (None, True)
-    assert [evidence.terms for evidence in table.effect_sizes("main", "CIDEr").values()] == [1, 1]
+    assert [estimate.terms for estimate in table.effect_sizes("main", "CIDEr").values()] == [1, 1]
     assert table.effect_sizes("interaction", "CIDEr") == {}
 
     first, second, *others = finding(table)
@@ -233,8 +233,8 @@ def searched(simulated, results):
 
 def differences(table):
     return {
-        arm.label: (round(evidence.estimate.difference, 6), evidence.estimate.seeds)
-        for arm, evidence in table.differences("CIDEr").items()
+        arm.label: (round(estimate.difference, 6), estimate.seeds)
+        for arm, estimate in table.differences("CIDEr").items()
     }
 
 
@@ -244,8 +244,8 @@ def test_the_tuning_seed_is_left_out_against_arms_without_a_search(searched, res
     )
     assert differences(table) == {"butr": (0, 2), "butr self_critical=beam": (0, 2)}
     effects = {
-        contrast.names[0]: (evidence.estimate.difference, evidence.estimate.seeds)
-        for contrast, evidence in table.effect_sizes("main", "CIDEr").items()
+        contrast.names[0]: (estimate.difference, estimate.seeds)
+        for contrast, estimate in table.effect_sizes("main", "CIDEr").items()
     }
     assert effects == {"model": (0, 2), "self_critical": (0, 3)}  # a child and its parent share the search
     assert [(row["CIDEr"], row["CIDEr_n"], row["tuning_seed"]) for row in table.rows()] == [

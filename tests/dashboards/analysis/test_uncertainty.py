@@ -61,7 +61,7 @@ def test_one_image_gives_no_interval():
 
 
 def test_holm_steps_down_and_skips_what_was_not_tested():
-    corrected = holm([Estimate(0, p=p) for p in (0.01, 0.04, None, 0.03, 0.005)])
+    corrected = holm({p: Estimate(0, p=p) for p in (0.01, 0.04, None, 0.03, 0.005)}).values()
     assert [each.p_holm for each in corrected] == pytest.approx([0.03, 0.06, None, 0.06, 0.02])
     assert [each.is_significant for each in corrected] == [True, False, False, False, True]
 

@@ -52,14 +52,14 @@ def test_the_figures_draw_the_tables_numbers(full_table):
     line = comparisons.vocabulary(full_table).figure.axes[0].lines[0]
     assert list(line.get_ydata()) == pytest.approx([standard[size] for size in (300, 3000, "word")])
 
-    finished, pruned = training.searches(full_table)[0].figure.axes[0].lines
+    finished, pruned = training.search(full_table, "gradnorm.alpha").figure.axes[0].lines
     assert finished.get_xydata().ravel().tolist() == pytest.approx([1.5, 28, 2.5, 30, 4, 27])
     assert (list(pruned.get_xdata()), pruned.get_markerfacecolor()) == ([0.7], "white")
 
 
 def test_alpha_as_an_axis_of_the_grid_has_its_figure(simulated, results):
     table = Table.of(simulated({"model": "butr", "gradnorm.alpha": [2.0, 1.0]}), results)
-    (line,) = training.searches(table)[0].figure.axes[0].lines
+    (line,) = training.alpha_axis(table).figure.axes[0].lines
     assert list(line.get_ydata()) == pytest.approx([row["CIDEr"] for row in reversed(table.rows())])
 
 
