@@ -1,13 +1,13 @@
 import subprocess
 import sys
 import threading
-import time
 
 import numpy as np
 import psutil
 import pytest
 from pycocoevalcap.meteor.meteor import Meteor as ToolkitMeteor
 
+from tests.processes import is_alive, wait_for
 from trainable.errors import InputError
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.java import java_version
@@ -116,14 +116,4 @@ def test_the_jvm_dies_with_a_killed_parent(fake_java):
         jvm = psutil.Process(int(parent.stdout.readline()))
         assert is_alive(jvm)
         parent.kill()
-    deadline = time.monotonic() + 20
-    while is_alive(jvm) and time.monotonic() < deadline:
-        time.sleep(0.02)
-    assert not is_alive(jvm)
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+    wait_for(lambda: not is_alive(jvm), seconds=20)

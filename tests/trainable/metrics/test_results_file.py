@@ -5,18 +5,9 @@ import pytest
 from trainable.errors import InputError
 from trainable.metrics.java import java_version
 from trainable.metrics.results_file import score_file
-from trainable.progress import Progress
 
 REFERENCES = {42: "A black cat near a dog.", 7: "A red bus near a dog.", 100: "A white dog."}
 PERFECT = [{"image_id": image, "caption": caption} for image, caption in REFERENCES.items()]
-
-
-class Notes(Progress):
-    def __init__(self):
-        self.text = ""
-
-    def note(self, text):
-        self.text += text
 
 
 @pytest.fixture
@@ -50,20 +41,18 @@ def test_a_file_saved_on_windows_scores_the_same(scored):
     assert scored(content).values == {"ROUGE_L": 1}
 
 
-def test_a_subset_is_scored_as_one_and_says_so(scored):
-    notes = Notes()
+def test_a_subset_is_scored_as_one_and_says_so(scored, notes):
     scores = scored(PERFECT[:1], ["rouge", "cider"], progress=notes)
     assert (scores.values, scores.subset_of) == ({"ROUGE_L": 1, "CIDEr": 0}, 3)
-    assert "1 of the 3 images" in notes.text
-    assert "one image scores 0" in notes.text
+    assert "1 of the 3 images" in notes.notes[0]
+    assert "one image scores 0" in notes.notes[1]
 
 
-def test_the_first_of_several_captions_is_scored_and_all_feed_recall(scored, tiny_parser):
+def test_the_first_of_several_captions_is_scored_and_all_feed_recall(scored, tiny_parser, notes):
     entries = [{"image_id": 42, "captions": [REFERENCES[42]]}, {"image_id": 7, "captions": ["", "a red bus"]}]
-    notes = Notes()
     values = scored(entries, pairs=["heldout_1"], parser=tiny_parser, progress=notes).values
     assert (values["ROUGE_L"], values["Recall@1"], values["Recall@5"]) == (0.5, 0.5, 1)
-    assert "no image has more than 2" in notes.text
+    assert "no image has more than 2" in notes.notes[-1]
 
 
 def test_training_captions_add_novelty(scored, tmp_path, tiny_parser):

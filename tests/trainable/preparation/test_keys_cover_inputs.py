@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from trainable.preparation.data_identity import data_identity, evaluation_name
 
 from trainable.corpus.features.feature_store import FeatureStore
 from trainable.errors import InputError
@@ -107,8 +106,8 @@ def keyed_contents(folder, layout, changes):
             [(stored.features[span].tolist(), stored.boxes[span].tolist()) for span in spans],
         )
     return [
-        (data_identity(sources, CELL), [read["train"], read["val"]]),
-        (evaluation_name(sources, None, "test"), read["test"]),
+        (sources.training_identity(CELL.heldout, CELL.tag_set), [read["train"], read["val"]]),
+        (sources.evaluation_name(None, "test"), read["test"]),
         (inputs.features, [stored.ids, stored.features.tolist(), stored.boxes.tolist()]),
     ]
 

@@ -9,7 +9,7 @@ import pytest
 
 from trainable.errors import InputError
 from trainable.keys import key_of
-from trainable.preparation import sources as module
+from trainable.preparation import user_data
 from trainable.preparation.data_config import DataConfig, Splits
 from trainable.preparation.preparer import Preparer
 from trainable.preparation.sources import Sources
@@ -44,10 +44,10 @@ def facts(config):
     sources = Sources(config)
     return [
         *(sources.split_key(heldout, "val") for heldout in (None, "heldout_1")),
-        *(sources.features_identity(heldout, ["train", "val"]) for heldout in (None, "heldout_1")),
+        *(sources.features_identity(heldout, ("train", "val")) for heldout in (None, "heldout_1")),
         sources.split_key(None, "train"),
         sources.features_key,
-        sources.pool_size(None, "test"),
+        sources.evaluation_name("heldout_1", "test"),
         sources.has_boxes(),
         sources.shape,
         sources.skipped,
@@ -76,8 +76,8 @@ EDITS = {
 
 def test_a_second_command_opens_neither_captions_nor_features(config, monkeypatch):
     first = facts(config)
-    monkeypatch.delattr(module, "read_captions")
-    monkeypatch.delattr(module, "open_features")
+    monkeypatch.delattr(user_data, "read_captions")
+    monkeypatch.delattr(user_data, "open_features")
     assert facts(config) == first
 
 
@@ -119,13 +119,16 @@ def test_an_edit_between_planning_and_preparing_is_not_stored_under_the_old_key(
 
 def test_another_setting_over_the_same_files_has_its_own_keys(config):
     as_test = config.model_copy(update={"splits": Splits(test=config.splits.val)})
-    assert (Sources(config).pool_size(None, "test"), Sources(as_test).pool_size(None, "test")) == (0, 2)
+    with pytest.raises(InputError, match="There is no test split"):
+        Sources(config).evaluation_name(None, "test")
+    assert Sources(as_test).evaluation_name(None, "test").startswith("test-")
+    assert Sources(as_test).split_key(None, "test") == Sources(config).split_key(None, "val")
 
 
 def test_nothing_is_remembered_of_files_just_written(config, monkeypatch):
     monkeypatch.setattr("trainable.workspace.cache._SETTLING_NS", 10**15)
     facts(config)
-    monkeypatch.delattr(module, "read_captions")
+    monkeypatch.delattr(user_data, "read_captions")
     with pytest.raises(NameError):
         facts(config)
 
@@ -141,7 +144,7 @@ def test_a_link_switched_during_a_command_is_refused_and_leaves_no_wrong_key(con
     link_to("features")
     linked = config.model_copy(update={"features": tmp_path / "current"})
     sources = Sources(linked)
-    sources.features_identity(None, ["train"])
+    sources.features_identity(None, ("train",))
     link_to("other")
     with pytest.raises(InputError, match="changed while this command ran"):
         _ = sources.features_key
@@ -151,7 +154,7 @@ def test_a_link_switched_during_a_command_is_refused_and_leaves_no_wrong_key(con
 
 def test_a_file_that_no_image_uses_may_change_during_a_command(config, tmp_path):
     sources = Sources(config)
-    sources.features_identity(None, ["train"])
+    sources.features_identity(None, ("train",))
     (tmp_path / "features/notes.txt").write_text("mine")
     assert sources.features_key == Sources(config).features_key
 
@@ -161,6 +164,8 @@ def test_a_backbone_in_the_working_folder_is_part_of_the_key(config, tmp_path, m
     for name in ("model/model.safetensors", *(f"photos/{image}.jpg" for image in range(6))):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(name)
+    for name in ("config.json", "preprocessor_config.json"):
+        (tmp_path / "model" / name).write_text("{}")
     changes = {"features": None, "boxes": None, "images": tmp_path / "photos", "backbone": "model"}
     before = Sources(photographs := config.model_copy(update=changes)).features_key
     (tmp_path / "model/model.safetensors").write_text("other weights")

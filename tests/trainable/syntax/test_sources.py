@@ -3,18 +3,19 @@ import shutil
 import subprocess
 import sys
 import threading
-import time
 from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from tests.processes import is_alive, wait_for
 from tests.toys import Steps
 from trainable.errors import InputError
 from trainable.store import Store
 from trainable.syntax.annotators import annotator
 from trainable.syntax.annotators.dispatch import LocalWorkers, _own_workers
-from trainable.syntax.sources import ANNOTATIONS_FOLDER, TAG_SETS, SyntaxSources
+from trainable.syntax.sources import TAG_SETS, SyntaxSources
+from trainable.workspace.paths import ANNOTATIONS
 
 
 @pytest.mark.parametrize("tag_set", TAG_SETS)
@@ -50,7 +51,7 @@ def test_an_interrupted_run_resumes_and_nothing_is_parsed_twice(
 def test_a_damaged_shard_is_made_again(grammar_file, grammar_words, store):
     sources = SyntaxSources(annotations=(grammar_file,))
     expected = sources.tags("dep", grammar_words, store)
-    (shard,) = store.sizes(ANNOTATIONS_FOLDER)
+    (shard,) = store.sizes(ANNOTATIONS)
     store.write_bytes(shard, b"PAR1")
     assert sources.tags("dep", grammar_words, store) == expected
 
@@ -85,17 +86,7 @@ sources.tags("ccg", ["a cat runs in the park".split()], Store("workspace"), Paus
         assert parent.stdout.readline().split()[:3] == ["NP[nb]/N", "N", r"S[dcl]\NP"]
         (worker,) = psutil.Process(parent.pid).children()
         parent.kill()
-
-    def is_alive():
-        try:
-            return worker.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    deadline = time.monotonic() + 60
-    while is_alive() and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert not is_alive()
+    wait_for(lambda: not is_alive(worker), seconds=60)
 
 
 def test_identities_follow_content_and_only_what_is_read(grammar_model, tmp_path):

@@ -13,6 +13,13 @@ from PIL import Image
 
 from trainable.corpus.features.backbone import Backbone
 from trainable.errors import InputError
+from trainable.preparation.data_config import DataConfig
+from trainable.preparation.preparer import Preparer
+from trainable.preparation.sources import Sources
+from trainable.settings.recipes import resolve
+from trainable.store import Store
+from trainable.syntax.annotators.dispatch import LocalWorkers
+from trainable.workspace.paths import FEATURES
 
 NAME, FIRST, SECOND = "lab/net", "1" * 40, "2" * 40
 
@@ -60,6 +67,47 @@ def test_a_model_counts_by_its_content_and_not_by_its_name_or_commit(cache, tmp_
     assert identity(NAME) == first
     pull(cache, "3" * 40, 1)
     assert identity(NAME) != first
+
+
+@pytest.fixture
+def sources_with(tmp_path, settled):
+    """The Sources of a new command over four photographs, for a backbone's name."""
+    (tmp_path / "photos").mkdir()
+    for image in range(4):
+        Image.new("RGB", (40, 30), (60 * image, 0, 0)).save(tmp_path / f"photos/{image}.png")
+    (tmp_path / "captions.csv").write_text("".join(f"{image}.png,a dog runs\n" for image in range(4)))
+    files = {"captions": tmp_path / "captions.csv", "images": tmp_path / "photos"}
+    return lambda backbone: Sources(DataConfig(backbone=backbone, **files))
+
+
+def test_the_datas_keys_follow_a_hub_models_cached_files_and_not_its_name(cache, sources_with):
+    def keys(backbone):
+        sources = sources_with(backbone)
+        return {sources.features_key, sources.training_identity(None, None)[2]}
+
+    pull(cache, FIRST, 0)
+    pull(cache.with_name("models--lab--twin"), SECOND, 0)
+    first = keys(NAME)
+    assert keys("lab/twin") == first
+    pull(cache, SECOND, 1)
+    assert keys(NAME).isdisjoint(first)
+    pull(cache, SECOND, 0)  # other files under the same name and commit
+    assert keys(NAME) == first
+
+
+@pytest.mark.parametrize("is_from_hub", [True, False])
+def test_a_backbone_that_changes_during_a_command_is_refused(cache, sources_with, tmp_path, is_from_hub):
+    folder = pull(cache, FIRST, 0)
+    name = NAME if is_from_hub else str(folder)
+    store, cell = Store(tmp_path / "workspace"), resolve({"words.min_count": 1})
+    preparer = Preparer(sources_with(name), store, LocalWorkers(1))
+    preparer.locate(cell, ["val"])
+    save(folder, 1)
+    with pytest.raises(InputError, match=f"The backbone {name} changed while this command ran"):
+        preparer.prepare([cell], ["val"])
+    assert store.sizes(FEATURES) == {}
+    Preparer(sources_with(name), store, LocalWorkers(1)).prepare([cell], ["val"])
+    assert len(store.sizes(FEATURES)) == 1
 
 
 @pytest.mark.parametrize("shard_size", ["1GB", "1KB"])

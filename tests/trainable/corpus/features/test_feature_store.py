@@ -52,6 +52,30 @@ def test_the_store_gives_back_each_images_regions(tmp_path, count, width, has_bo
         assert np.array_equal(file["features"], store.features)
 
 
+def stored_bytes(path, features):
+    write(path, [ImageRegions("a", features, None)], "a")
+    return FeatureStore(path).features.tobytes()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rounding_equals_numpys_at_and_around_every_value_and_every_tie(tmp_path, dtype):
+    values = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(dtype)
+    points = np.concatenate([values, (values[1:] + values[:-1]) / 2, [1e-30, 1e-40, 65519.99]], dtype=dtype)
+    near = np.stack([points, np.nextafter(points, dtype(0)), np.nextafter(points, dtype(1e9))])
+    features = np.concatenate([near, -near]).reshape(60, -1)
+    assert stored_bytes(tmp_path / "store", features) == features.astype(np.float16).tobytes()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", ["<f2", "<f4", ">f4", "<f8"])
+@pytest.mark.parametrize("view", [np.asarray, np.transpose, np.flip])
+def test_any_float_type_and_memory_order_is_stored_as_rows_of_float16(tmp_path, dtype, view):
+    values = [[1, 3], [-2, 0.5]]
+    features = view(np.array(values, dtype))
+    features.flags.writeable = False  # as those of a TSV file are
+    assert stored_bytes(tmp_path / "store", features) == view(np.float16(values)).tobytes()
+
+
 @pytest.mark.parametrize(
     ("second", "message"),
     [

@@ -10,7 +10,7 @@ from trainable.corpus.captions import CaptionedImage, read_captions
 from trainable.corpus.features.feature_store import FeatureStore, write_features
 from trainable.corpus.features.importing import open_features
 from trainable.errors import InputError
-from trainable.progress import SILENT, Progress
+from trainable.progress import SILENT
 
 SIZE = (200, 100)
 FEATURES = {"7": np.float32([[1, 2, 3], [4, 5, 6]]), "42": np.float32([[-1, 0, 0.5]])}
@@ -18,14 +18,6 @@ RELATIVE = {"7": np.float32([[0, 0, 0.5, 0.5], [0.25, 0.5, 0.5, 0.75]]), "42": n
 PIXELS = {name: boxes * np.float32(SIZE * 2) for name, boxes in RELATIVE.items()}
 IMAGES = [CaptionedImage(name, None, ("a",), None, None) for name in FEATURES]
 SIZED = [replace(image, size=SIZE) for image in IMAGES]
-
-
-class Notes(Progress):
-    def __init__(self):
-        self.notes = []
-
-    def note(self, text):
-        self.notes.append(text)
 
 
 def tsv_row(name, written_as=None, wrapper="{}"):
@@ -144,11 +136,11 @@ def test_a_grid_gives_a_region_for_each_cell_and_a_vector_gives_one(tmp_path):
     check(open_features(folder_of(tmp_path, {"7": FEATURES["7"][None], "42": FEATURES["42"][0]})), boxes=None)
 
 
-def test_pixel_boxes_take_their_size_from_the_photograph(tmp_path):
+def test_pixel_boxes_take_their_size_from_the_photograph(tmp_path, notes):
     photographs = [tmp_path / f"{name}.png" for name in FEATURES]
     for path in photographs:
         Image.new("RGB", SIZE).save(path)
-    features, notes = folder_of(tmp_path / "features", FEATURES), Notes()
+    features = folder_of(tmp_path / "features", FEATURES)
     source = open_features(features, folder_of(tmp_path / "pixels", PIXELS), tmp_path)
     check(source, progress=notes)
     assert notes.notes == []
@@ -159,11 +151,8 @@ def test_pixel_boxes_take_their_size_from_the_photograph(tmp_path):
     )
 
 
-def test_pixel_boxes_without_any_size_are_scaled_by_their_extent_with_a_note(tmp_path):
-    source, notes = (
-        open_features(folder_of(tmp_path / "f", FEATURES), folder_of(tmp_path / "b", PIXELS)),
-        Notes(),
-    )
+def test_pixel_boxes_without_any_size_are_scaled_by_their_extent_with_a_note(tmp_path, notes):
+    source = open_features(folder_of(tmp_path / "f", FEATURES), folder_of(tmp_path / "b", PIXELS))
     check(source, boxes=RELATIVE | {"7": [[0, 0, 1, 2 / 3], [0.5, 2 / 3, 1, 1]]}, progress=notes)
     assert [note[:29] for note in notes.notes] == ["2 images have boxes in pixels"]
 
