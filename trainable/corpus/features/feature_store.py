@@ -22,6 +22,7 @@ _FEATURES_START = 1 << 16
 _CHECKSUM = "crc32"
 _BLOCK_BYTES = 1 << 24
 _ROUNDS_TO_INFINITY = 65520.0
+_CAST_AT_ONCE = 30_000  # for more values torch starts threads, which on a busy machine is ten times as slow
 
 
 class FeatureStore:
@@ -155,4 +156,11 @@ def _half_precision(place: str, features: NDArray[Any]) -> NDArray[np.float16]:
             f"{place}: a feature of magnitude {largest:g} is past half precision's 65,504. "
             "Scale the features down."
         )
-    return np.ascontiguousarray(features, np.float16)
+    # Torch would round float64 twice, and small arrays do not repay the second that importing it takes.
+    if features.dtype != np.float32 or features.size < _CAST_AT_ONCE:
+        return np.ascontiguousarray(features, np.float16)
+    import torch  # its cast gives NumPy's bits in a tenth of the time
+
+    pieces = np.array_split(features.ravel(), math.ceil(features.size / _CAST_AT_ONCE))
+    halves = [torch.tensor(piece, dtype=torch.float16).numpy() for piece in pieces]
+    return np.concatenate(halves).reshape(features.shape)

@@ -69,8 +69,9 @@ def test_rounding_equals_numpys_at_and_around_every_value_and_every_tie(tmp_path
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("dtype", ["<f2", "<f4", ">f4", "<f8"])
 @pytest.mark.parametrize("view", [np.asarray, np.transpose, np.flip])
-def test_any_float_type_and_memory_order_is_stored_as_rows_of_float16(tmp_path, dtype, view):
-    values = [[1, 3], [-2, 0.5]]
+@pytest.mark.parametrize("side", [2, 300])
+def test_any_float_type_and_memory_order_is_stored_as_rows_of_float16(tmp_path, dtype, view, side):
+    values = np.arange(-side * side, side * side, 2).reshape(side, side) / 8
     features = view(np.array(values, dtype))
     features.flags.writeable = False  # as those of a TSV file are
     assert stored_bytes(tmp_path / "store", features) == view(np.float16(values)).tobytes()
