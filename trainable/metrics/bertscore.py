@@ -2,14 +2,11 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-from numpy.typing import NDArray
 
 from trainable.errors import InputError
 from trainable.metrics.bert_settings import LAYER, THRESHOLD
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
-from trainable.metrics.metric import Metric
+from trainable.metrics.metric import Metric, Statistics
 
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"  # no other format: `.bin` weights are pickles
 _VOCABULARIES = ("tokenizer.json", "vocab.txt")
@@ -34,9 +31,7 @@ class BertScore(Metric):
         digest = digest_files([folder / name for name in _FILES if (folder / name).is_file()])
         return {"model": digest, "layer": LAYER, "threshold": THRESHOLD, "stopwords": "sklearn"}
 
-    def statistics(
-        self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions
-    ) -> dict[str, NDArray[Any]]:
+    def statistics(self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions) -> Statistics:
         from trainable.metrics.bert_matching import EmbeddedReferences
 
         references = evaluation.prepared(

@@ -1,10 +1,8 @@
 """Corpus BLEU (Papineni et al., 2002) as pycocoevalcap computes it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.metric import TOKENIZER, Floats, Metric, Statistics
@@ -31,9 +29,7 @@ class BleuMetric(Metric):
     def settings(self, options: MetricOptions) -> dict[str, object]:
         return {"tok": TOKENIZER, "reflen": "closest"}
 
-    def statistics(
-        self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions
-    ) -> dict[str, NDArray[Any]]:
+    def statistics(self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions) -> Statistics:
         return _counts(evaluation.ngrams, outputs.tokens)
 
     def resample(self, statistics: Statistics, weights: Floats) -> dict[str, Floats]:
@@ -44,13 +40,13 @@ class BleuMetric(Metric):
         return {f"Bleu_{n}": brevity * precisions[:, n - 1] ** (1 / n) for n in range(1, ORDERS + 1)}
 
 
-def _counts(ngrams: ReferenceNgrams, candidates: Sequence[Words]) -> dict[str, NDArray[Any]]:
+def _counts(ngrams: ReferenceNgrams, candidates: Sequence[Words]) -> Statistics:
     images = len(ngrams.per_image)
     matches = ngrams.match(candidates, np.arange(images))
     allowed = np.zeros(len(matches.count), np.int64)
     np.maximum.at(allowed, matches.hit_row, matches.hit_count)
-    cell = matches.candidate * ORDERS + matches.order
-    correct = np.bincount(cell, np.minimum(matches.count, allowed), images * ORDERS)
+    bins = matches.candidate * ORDERS + matches.order
+    correct = np.bincount(bins, np.minimum(matches.count, allowed), images * ORDERS)
     # The reference closest in length counts, and of two as close, the shorter.
     distance = np.abs(ngrams.lengths - np.repeat(matches.lengths, ngrams.per_image))
     span = int(ngrams.lengths.max()) + 1

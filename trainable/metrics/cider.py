@@ -1,13 +1,11 @@
 """CIDEr-D (Vedantam et al., 2015) as pycocoevalcap computes it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
-from trainable.metrics.metric import TOKENIZER, Floats, Metric, ratio
+from trainable.metrics.metric import TOKENIZER, Floats, Metric, Statistics, ratio
 from trainable.metrics.ngrams import ORDERS, Integers, ReferenceNgrams, Words
 
 _SIGMA = 6
@@ -31,17 +29,15 @@ class CiderMetric(Metric):
     def settings(self, options: MetricOptions) -> dict[str, object]:
         return {"tok": TOKENIZER, "variant": "D", "sigma": _SIGMA, "df": "scored-images"}
 
-    def statistics(
-        self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions
-    ) -> dict[str, NDArray[Any]]:
+    def statistics(self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions) -> Statistics:
         return {"CIDEr": _scores(evaluation.ngrams, outputs.tokens, np.arange(len(evaluation.references)))}
 
 
 def _scores(ngrams: ReferenceNgrams, candidates: Sequence[Words], images: Integers) -> Floats:
     matches = ngrams.match(candidates, images)
     idf = ngrams.idf(matches.hashes)  # [rows]
-    cell = matches.candidate * ORDERS + matches.order
-    norms = np.sqrt(np.bincount(cell, (matches.count * idf) ** 2))[cell]  # [rows]
+    bins = matches.candidate * ORDERS + matches.order
+    norms = np.sqrt(np.bincount(bins, (matches.count * idf) ** 2))[bins]  # [rows]
 
     row, reference = matches.hit_row, matches.hit_reference  # [hits]
     candidate = matches.candidate[row]

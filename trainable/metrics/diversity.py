@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import chain, islice, pairwise
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +16,7 @@ _BLOCK = 1000  # n-grams over which a type-token ratio is taken
 _IMPORTANCE = 5  # references that must hold a word for local recall to ask for it
 # The Penn tags of nouns, verbs, adjectives and adverbs, in universal terms.
 _CONTENT_TAGS = frozenset({"NOUN", "PROPN", "VERB", "AUX", "ADJ", "ADV"})
+_AVERAGED: tuple[str, ...] = ("Length", "Novel")
 _ARTICLES = frozenset({"a", "an", "the"})
 
 
@@ -28,11 +28,9 @@ class Diversity(Metric):
     def settings(self, options: MetricOptions) -> dict[str, object]:
         return {"tok": TOKENIZER, "block": _BLOCK, "tagger": _tagger(options) or "none"}
 
-    def statistics(
-        self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions
-    ) -> dict[str, NDArray[Any]]:
+    def statistics(self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions) -> Statistics:
         captions = [" ".join(words) for words in outputs.words]
-        statistics: dict[str, NDArray[Any]] = {
+        statistics: Statistics = {
             "caption": np.array([caption.encode() for caption in captions]),
             "Length": np.array([len(words) for words in outputs.words], np.int32),
         }
@@ -52,7 +50,7 @@ class Diversity(Metric):
 
     def resample(self, statistics: Statistics, weights: Floats) -> dict[str, Floats]:
         """Counts of distinct things are left out: drawing with replacement would bias them downwards."""
-        scores = {key: mean(statistics[key], weights) for key in ("Length", "Novel") if key in statistics}
+        scores = {key: mean(statistics[key], weights) for key in _AVERAGED if key in statistics}
         if "words_important" in statistics:
             recalled, important = statistics["words_recalled"], statistics["words_important"]
             if important.any():

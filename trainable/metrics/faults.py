@@ -1,12 +1,9 @@
 """Rates of captions that went visibly wrong, which the overlap metrics barely punish."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
-from trainable.metrics.metric import TOKENIZER, Metric
+from trainable.metrics.metric import TOKENIZER, Metric, Statistics
 
 # Self-critical training can learn to stop on these. "on", "in" and "by" also end sound captions ("a man with
 # a hat on"), but few: the references' own rate shows the floor.
@@ -21,9 +18,7 @@ class Faults(Metric):
     def settings(self, options: MetricOptions) -> dict[str, object]:
         return {"tok": TOKENIZER}
 
-    def statistics(
-        self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions
-    ) -> dict[str, NDArray[Any]]:
+    def statistics(self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions) -> Statistics:
         flags = {
             "Empty": [not words for words in outputs.words],
             "Truncated": outputs.truncated,  # only a decoder knows this and the next

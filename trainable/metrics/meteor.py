@@ -5,7 +5,7 @@ import select
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,9 +45,7 @@ class Meteor(Metric):
             raise InputError(f"METEOR needs {toolkit_file(_JAR)}. Reinstall pycocoevalcap.")
         return {"tok": TOKENIZER, "version": "1.5", "language": "en", "norm": "yes"}
 
-    def statistics(
-        self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions
-    ) -> dict[str, NDArray[Any]]:
+    def statistics(self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions) -> Statistics:
         self.settings(options)
         # The tokeniser leaves no line break and parts every `|`, so no caption can break the protocol.
         requests = [

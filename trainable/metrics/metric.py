@@ -1,7 +1,6 @@
 """What a metric is: per-image statistics, one way to aggregate them, and a signature."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 
 Floats = NDArray[np.float64]
-Statistics = Mapping[str, NDArray[Any]]  # the first axis of each array is the image
+Statistics = dict[str, NDArray[Any]]  # the first axis of each array is the image
 TOKENIZER = "ptb-1"  # change it whenever the tokeniser's output changes
 
 
@@ -36,9 +35,7 @@ class Metric(ABC):
         """The metric's own part of the signature."""
 
     @abstractmethod
-    def statistics(
-        self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions
-    ) -> dict[str, NDArray[Any]]:
+    def statistics(self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions) -> Statistics:
         """Plain arrays from which every score follows, with no need of the captions or of any model."""
 
     def resample(self, statistics: Statistics, weights: Floats) -> dict[str, Floats]:

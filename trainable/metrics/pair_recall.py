@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from itertools import chain, islice
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,13 +33,11 @@ class PairRecall(Metric):
             "parser": options.syntax.generated_identity("parse"),
         }
 
-    def statistics(
-        self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions
-    ) -> dict[str, NDArray[Any]]:
+    def statistics(self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions) -> Statistics:
         key = self.signature(options), options.pairs  # the signature ignores their order
         importance = evaluation.prepared(key, lambda: _importance(evaluation, options))  # [images, pairs]
         first_hit = _first_hits(outputs, importance > 0, options)
-        statistics: dict[str, NDArray[Any]] = {
+        statistics: Statistics = {
             "captions": np.array([len(captions) for captions in outputs.captions], np.int32)
         }
         for column, pair in enumerate(options.pairs):

@@ -15,8 +15,6 @@ from trainable.metrics.rouge import Rouge
 from trainable.metrics.spice import Spice
 from trainable.metrics.tag_accuracy import TagAccuracy
 
-__all__ = ["HEADLINES", "METRICS", "Headline", "Metric", "headline_of"]
-
 METRICS: dict[str, Metric] = {
     metric.name: metric
     for metric in (

@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
-
 from trainable.corpus.captions import MAX_CAPTION_CHARACTERS, images_by_name, read_captions
 from trainable.corpus.image_ids import image_id, some_of
 from trainable.corpus.text_files import parse_json, read_text
 from trainable.errors import InputError
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
+from trainable.metrics.metric import Statistics
 from trainable.metrics.pair_recall import DEPTH
 from trainable.metrics.registry import HEADLINES, METRICS
 from trainable.progress import SILENT, Progress
@@ -31,7 +30,7 @@ class FileScores:
     values: dict[str, float] = field(default_factory=dict)
     signatures: dict[str, str] = field(default_factory=dict)
     missing: dict[str, str] = field(default_factory=dict)  # metric -> why it could not be computed
-    statistics: dict[str, dict[str, NDArray[Any]]] = field(default_factory=dict)
+    statistics: dict[str, Statistics] = field(default_factory=dict)
 
 
 def score_file(

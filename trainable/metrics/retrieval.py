@@ -54,9 +54,7 @@ class Retrieval(Metric):
     def settings(self, options: MetricOptions) -> dict[str, object]:
         return {"pool": "scored-images", "ties": "last"}
 
-    def statistics(
-        self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions
-    ) -> dict[str, NDArray[Any]]:
+    def statistics(self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions) -> Statistics:
         if outputs.text_ranks is None or outputs.image_ranks is None:
             raise ValueError("These outputs carry no retrieval ranks.")
         found = [[sum(rank < depth for rank in ranks) for depth in DEPTHS] for ranks in outputs.image_ranks]

@@ -1,12 +1,9 @@
 """ROUGE-L (Lin, 2004) as pycocoevalcap computes it: the best precision and recall of any reference."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
-from trainable.metrics.metric import TOKENIZER, Metric
+from trainable.metrics.metric import TOKENIZER, Metric, Statistics
 
 _BETA = 1.2
 
@@ -17,9 +14,7 @@ class Rouge(Metric):
     def settings(self, options: MetricOptions) -> dict[str, object]:
         return {"tok": TOKENIZER, "beta": _BETA}
 
-    def statistics(
-        self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions
-    ) -> dict[str, NDArray[Any]]:
+    def statistics(self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions) -> Statistics:
         pairs = zip(outputs.tokens, evaluation.tokens, strict=True)
         return {"ROUGE_L": np.array([_score(candidate, references) for candidate, references in pairs])}
 

@@ -7,15 +7,13 @@ import json
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trainable.errors import InputError
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.java import Jvm, java_version, toolkit_file
-from trainable.metrics.metric import TOKENIZER, Metric
+from trainable.metrics.metric import TOKENIZER, Metric, Statistics
 
 _JAR = "spice/spice-1.0.jar"
 _CORENLP_JARS = ("spice/lib/stanford-corenlp-3.6.0.jar", "spice/lib/stanford-corenlp-3.6.0-models.jar")
@@ -55,9 +53,7 @@ class Spice(Metric):
             raise InputError(f"SPICE needs {', and '.join(problems)}.")
         return {"tok": TOKENIZER, "version": "1.0", "corenlp": "3.6.0"}
 
-    def statistics(
-        self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions
-    ) -> dict[str, NDArray[Any]]:
+    def statistics(self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions) -> Statistics:
         self.settings(options)
         pairs = enumerate(zip(outputs.tokens, evaluation.tokens, strict=True))
         request = [
@@ -102,7 +98,7 @@ def _run(arguments: list[str], patience_seconds: float) -> None:
         raise InputError(f"SPICE's Java process {failure}. {complaint}".strip())
 
 
-def _read_scores(path: Path, images: int) -> dict[str, NDArray[Any]]:
+def _read_scores(path: Path, images: int) -> Statistics:
     """F-scores. One is null, and here NaN, where the image's references have no tuple of that kind."""
     scores = {int(item["image_id"]): item["scores"] for item in json.loads(path.read_bytes())}
     statistics = {

@@ -1,12 +1,9 @@
 """How often a caption's generated tags are, tag for tag, what the tagger makes of the generated words."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
-from trainable.metrics.metric import Metric
+from trainable.metrics.metric import Metric, Statistics
 
 
 class TagAccuracy(Metric):
@@ -19,9 +16,7 @@ class TagAccuracy(Metric):
     def settings(self, options: MetricOptions) -> dict[str, object]:
         return {"tags": options.tag_set, "tagger": options.syntax.generated_identity(_tag_set(options))}
 
-    def statistics(
-        self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions
-    ) -> dict[str, NDArray[Any]]:
+    def statistics(self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions) -> Statistics:
         if outputs.tags is None:
             raise ValueError("These outputs carry no tags.")
         # The model's own words: it gave a tag to each, even one that the tokeniser would split.
