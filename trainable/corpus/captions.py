@@ -40,9 +40,8 @@ def read_captions(paths: Sequence[Path]) -> list[CaptionedImage]:
         if not images:
             raise InputError(f"{path} holds no captions. Give a file that has some.")
         for image in images:
-            earlier = merged.get(image.id)
             try:
-                merged[image.id] = image if earlier is None else _merge(earlier, image)
+                _describe(merged, image)
             except _BadEntryError as error:
                 raise InputError(f"{path}: {error}") from None
     return [merged[name] for name in sorted(merged)]

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from itertools import islice
 
 PHOTOGRAPH_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
@@ -21,6 +21,13 @@ def image_id(value: str | int) -> str:
     name = name.lstrip()
     number = _NUMBER.fullmatch(name)
     return (number[1].lstrip("0") or "0") if number else name
+
+
+def by_image_id(names: Iterable[str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(image_id(name), []).append(name)
+    return groups
 
 
 def can_name_image(value: object) -> bool:

@@ -62,7 +62,8 @@ def assign_splits(images: Sequence[CaptionedImage], lists: Mapping[str, Sequence
 def read_published_splits(path: Path) -> dict[str, list[str]]:
     """The train, val and test ids in a dataset_splits file of Bugliarello and Elliott (2021)."""
     content = parse_json(path, read_text(path))
-    return {split: _distinct_ids(_published_names(path, content, split)) for split in SPLITS}
+    ids = {split: map(image_id, _published_names(path, content, split)) for split in SPLITS}
+    return {split: list(dict.fromkeys(ids[split])) for split in SPLITS}
 
 
 def _draw_from_training(split_of: dict[str, str], splits: Sequence[str]) -> None:
@@ -116,7 +117,7 @@ def _listed_splits(images: Sequence[CaptionedImage], lists: Mapping[str, Sequenc
     return split_of
 
 
-def _listed_names(path: Path, split: str | None = None) -> list[str]:
+def _listed_names(path: Path, split: str) -> list[str]:
     text = read_text(path)
     if is_json(path, text):
         names = _json_names(path, parse_json(path, text), split)
@@ -127,9 +128,9 @@ def _listed_names(path: Path, split: str | None = None) -> list[str]:
     return names
 
 
-def _json_names(path: Path, content: Any, split: str | None) -> list[str]:
+def _json_names(path: Path, content: Any, split: str) -> list[str]:
     if isinstance(content, dict):
-        if split and "train_images" in content:
+        if "train_images" in content:
             return _published_names(path, content, split)
         content = content.get("annotations") or content.get("images")
     return _checked_names(path, content)
@@ -151,7 +152,3 @@ def _checked_names(path: Path, entries: Any) -> list[str]:
         f"{path} is not a list of images. Give a JSON list of ids or file names, a COCO captions file, "
         "or a text file with one image a line."
     )
-
-
-def _distinct_ids(names: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys(map(image_id, names)))

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from functools import lru_cache, partial
 from itertools import chain
 
 from trainable.corpus.captions import CaptionedImage
@@ -21,7 +22,6 @@ from trainable.text.vocabulary import Vocabulary, fit_subwords, fit_words
 from trainable.workspace.paths import FEATURES, TEXT, VOCABULARIES, split_path
 
 _VOCABULARY_SETTINGS = ("vocab", "segmenter", "words.max", "words.min_count")
-Words = list[list[str]]
 
 
 class Preparer:
@@ -29,7 +29,7 @@ class Preparer:
         self._sources, self._store, self._workers = sources, store, workers
         self._progress = sources.progress
         self._known: set[str] = set()
-        self._latest_words: dict[str, tuple[Words, list[int]]] = {}
+        self._words = lru_cache(maxsize=3)(partial(_read_words, store))
         self._parsed_pools: dict[str, Pool] = {}
 
     def locate(self, settings: Settings, splits: Sequence[str]) -> Inputs:
@@ -120,22 +120,11 @@ class Preparer:
 
     def _parsed(self, heldout: str, split: str) -> Pool:
         if split not in self._parsed_pools:  # every derived set has the same pools
-            self._parsed_pools[split] = self._parse(self._sources.pool(heldout, split))
+            images = self._sources.pool(heldout, split)
+            words = _tokenized(caption for image in images for caption in image.captions)
+            parses = iter(self._sources.syntax.parses(words, self._store, self._progress, self._workers))
+            self._parsed_pools[split] = {image.id: [next(parses) for _ in image.captions] for image in images}
         return self._parsed_pools[split]
-
-    def _parse(self, images: list[CaptionedImage]) -> Pool:
-        words = _tokenized(caption for image in images for caption in image.captions)
-        parses = iter(self._sources.syntax.parses(words, self._store, self._progress, self._workers))
-        return {image.id: [next(parses) for _ in image.captions] for image in images}
-
-    def _words(self, path: str) -> tuple[Words, list[int]]:
-        """A split's captions, and the image of each."""
-        if path not in self._latest_words:
-            captions = read_split(self._store, path).captions
-            words = _tokenized(chain.from_iterable(captions))
-            images = [image for image, of_image in enumerate(captions) for _ in of_image]
-            self._latest_words = dict(list(self._latest_words.items())[-2:]) | {path: (words, images)}
-        return self._latest_words[path]
 
     def _vocabulary_key(self, settings: Settings) -> str:
         chosen = [settings.used.get(name) for name in _VOCABULARY_SETTINGS]
@@ -176,5 +165,12 @@ class Preparer:
         self._store.write_arrays(inputs.sequences[split], vars(sequences))
 
 
-def _tokenized(captions: Iterable[str]) -> Words:
+def _read_words(store: Store, path: str) -> tuple[list[list[str]], list[int]]:
+    """A split's captions, and the image of each."""
+    captions = read_split(store, path).captions
+    images = [image for image, of_image in enumerate(captions) for _ in of_image]
+    return _tokenized(chain.from_iterable(captions)), images
+
+
+def _tokenized(captions: Iterable[str]) -> list[list[str]]:
     return [list(map(sys.intern, tokenize(caption))) for caption in captions]  # few words are distinct

@@ -161,6 +161,3 @@ def _said_of(sentence: Sentence, nouns: frozenset[str], upos: str, labels: Seque
         and sentence.upos[head - 1] == upos
     }
     return predicates | _dependents(sentence, nouns, upos, labels)
-
-
-PAIRS = resolve_pairs(list(HELDOUT_SETS))

@@ -14,7 +14,7 @@ from trainable.syntax.conllu import Token, read_conllu
 from trainable.syntax.shards import joined
 from trainable.workspace.cache import Stamps, remembered
 
-# What each need reads, its defining field first.
+# What each kind of annotation reads, its defining field first.
 FIELDS = {
     "pos": ("upos",),
     "dep": ("deprel", "head"),
@@ -27,15 +27,15 @@ _SAMPLED_SENTENCES = 100
 _NOT_LETTERS = re.compile(r"^-[lr][rsc]b-$|[\W_]+")
 
 
-def files_with(need: str, files: Sequence[Path]) -> list[Path]:
-    """Those of `files` that annotate what `need` reads, judging by their first sentences."""
-    return [file for file in files if need in _needs_met_by(file)]
+def files_with(kind: str, files: Sequence[Path]) -> list[Path]:
+    """Those of `files` that annotate what `kind` reads, judging by their first sentences."""
+    return [file for file in files if kind in _kinds_in(file)]
 
 
 def import_annotations(
-    need: str, files: Sequence[Path], sentences: Iterable[Words]
+    kind: str, files: Sequence[Path], sentences: Iterable[Words]
 ) -> dict[Words, tuple[str, ...]]:
-    """Each sentence's `COLUMNS`, joined as a shard keeps them. Those that `need` reads are complete.
+    """Each sentence's `COLUMNS`, joined as a shard keeps them. Those that `kind` reads are complete.
 
     The first entry with the very same words is taken, or else the first with the same letters.
     """
@@ -53,7 +53,7 @@ def import_annotations(
                 if list(filter(None, letters)) == list(filter(None, map(_letters, words))):
                     settled.add(words)
                 if words in settled or words not in found:
-                    _require(FIELDS[need], tokens, words, file)
+                    _require(FIELDS[kind], tokens, words, file)
                     found[words] = _row(align(tokens, words))
     if missing := [words for group in wanted.values() for words in group if words not in found]:
         raise InputError(
@@ -139,17 +139,17 @@ def _require(fields: Sequence[str], tokens: Sequence[Token], words: Words, file:
                 raise InputError(f"{file}, line {token.line}: '{token.form}' has no {column}. Fill it in.")
 
 
-def _needs_met_by(file: Path) -> list[str]:
+def _kinds_in(file: Path) -> list[str]:
     def look() -> list[str]:
         tokens = [token for tokens in islice(read_conllu(file), _SAMPLED_SENTENCES) for token in tokens]
-        needs = [
-            need for need in FIELDS if any(getattr(token, FIELDS[need][0]) is not None for token in tokens)
+        kinds = [
+            kind for kind in FIELDS if any(getattr(token, FIELDS[kind][0]) is not None for token in tokens)
         ]
-        if not needs:
+        if not kinds:
             raise InputError(
                 f"{file} holds no annotations. Give data.annotations a CoNLL-U file with UPOS tags, "
                 "dependencies or Ccg= features."
             )
-        return needs
+        return kinds
 
-    return list(remembered("conllu needs", look, Stamps(lambda: [file])))
+    return list(remembered("conllu kinds", look, Stamps(lambda: [file])))

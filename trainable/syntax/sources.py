@@ -1,4 +1,4 @@
-"""Where each tag set comes from, and the one door to all of them."""
+"""Where each tag set comes from: a model, or the user's annotations."""
 
 import sys
 from collections.abc import Generator, Sequence
@@ -17,7 +17,7 @@ from trainable.syntax.annotators.annotator import Annotator, Words, batches
 from trainable.syntax.annotators.ccg import DepccgSupertagger, StanzaSupertagger
 from trainable.syntax.annotators.dispatch import LocalWorkers
 from trainable.syntax.annotators.stanza_parser import Parser
-from trainable.syntax.annotators.workers import PARSE_FIELDS, Model
+from trainable.syntax.annotators.workers import PARSE_FIELDS
 from trainable.syntax.chunks import CHUNK_REVISION, chunk_tags
 from trainable.syntax.imported import COLUMNS, files_with, import_annotations
 from trainable.syntax.sentence import EMPTY, Sentence
@@ -36,27 +36,27 @@ _FIELD_OF = {"pos": "upos", "dep": "deprels", "ccg": "ccg"}
 
 @dataclass(frozen=True)
 class SyntaxSources:
-    """A corpus's captions take `annotations` where those have the layer, and a model's tags otherwise.
+    """A corpus's captions take `annotations` where those hold what is asked, and a model's tags otherwise.
 
-    A need is a tag set, or "parse" for whole parses.
+    A kind of annotation is a tag set, or "parse" for whole parses.
     """
 
     parser: Path | None = None  # a Stanza model folder; None for Stanza's released English models
     ccg: Path | Literal["depccg"] | None = None  # a Stanza tagger folder, or depccg
     annotations: tuple[Path, ...] = ()  # CoNLL-U files
 
-    def identity(self, need: str) -> str:
-        """Changes whenever `tags` or `parses` could. Raises InputError if `need` has no source."""
-        files = self._annotation_files(need)
-        return _identity(need, "conllu", files) if files else self.generated_identity(need)
+    def identity(self, kind: str) -> str:
+        """Changes whenever `tags` or `parses` could. Raises InputError if `kind` has no source."""
+        files = self._annotation_files(kind)
+        return _identity(kind, "conllu", files) if files else self.generated_identity(kind)
 
-    def generated_identity(self, need: str) -> str:
+    def generated_identity(self, kind: str) -> str:
         """The same for `tag_generated` and `parse_generated`."""
-        _check(need)
-        if need == "idle":
-            return _identity(need, "constant", [])
-        if need != "ccg":
-            return _identity(need, "stanza", model_files.parser_files(self.parser))
+        _check(kind)
+        if kind == "idle":
+            return _identity(kind, "constant", [])
+        if kind != "ccg":
+            return _identity(kind, "stanza", model_files.parser_files(self.parser))
         if self.ccg is None:
             raise InputError(
                 f"CCG tags have no source. {model_files.GET_TAGGER} Or use depccg: {model_files.GET_DEPCCG} "
@@ -64,8 +64,8 @@ class SyntaxSources:
                 "files with Ccg= features, listed under data.annotations."
             )
         if self.ccg == "depccg":
-            return _identity(need, "depccg", model_files.depccg_files())
-        return _identity(need, "stanza", model_files.tagger_files(self.ccg))
+            return _identity(kind, "depccg", model_files.depccg_files())
+        return _identity(kind, "stanza", model_files.tagger_files(self.ccg))
 
     def parses(
         self,
@@ -73,8 +73,10 @@ class SyntaxSources:
         store: Store,
         progress: Progress = SILENT,
         workers: LocalWorkers = _ONE_WORKER,
+        kind: str = "parse",
     ) -> list[Sentence]:
-        return self._parses("parse", sentences, store, progress, workers)
+        rows = self._stored(kind, PARSE_FIELDS, sentences, store, progress, workers)
+        return [_sentence(words, *row) if row else EMPTY for words, row in zip(sentences, rows, strict=True)]
 
     def tags(
         self,
@@ -89,12 +91,12 @@ class SyntaxSources:
         if tag_set == "idle":
             return self.tag_generated(tag_set, sentences)
         if tag_set == "chunk":
-            return [chunk_tags(parse) for parse in self._parses(tag_set, sentences, store, progress, workers)]
+            return [chunk_tags(parse) for parse in self.parses(sentences, store, progress, workers, tag_set)]
         rows = self._stored(tag_set, [_FIELD_OF[tag_set]], sentences, store, progress, workers)
         return [list(_split(row[0])) if row else [] for row in rows]
 
     def parse_generated(self, sentences: Sentences) -> list[Sentence]:
-        return _parser(self.parser, self.generated_identity("parse")).parse(sentences)
+        return _parser(self.parser, self.generated_identity("parse")).annotate(sentences)
 
     def tag_generated(self, tag_set: str, sentences: Sentences) -> list[list[str]]:
         """Tags from a model in this process, which remembers them. The store is left alone."""
@@ -109,19 +111,13 @@ class SyntaxSources:
             return [chunk_tags(parse) for parse in parses]
         return [list(getattr(parse, _FIELD_OF[tag_set])) for parse in parses]
 
-    def _annotation_files(self, need: str) -> list[Path]:
-        _check(need)
-        return [] if need == "idle" else files_with(need, self.annotations)
-
-    def _parses(
-        self, need: str, sentences: Sentences, store: Store, progress: Progress, workers: LocalWorkers
-    ) -> list[Sentence]:
-        rows = self._stored(need, PARSE_FIELDS, sentences, store, progress, workers)
-        return [_sentence(words, *row) if row else EMPTY for words, row in zip(sentences, rows, strict=True)]
+    def _annotation_files(self, kind: str) -> list[Path]:
+        _check(kind)
+        return [] if kind == "idle" else files_with(kind, self.annotations)
 
     def _stored(
         self,
-        need: str,
+        kind: str,
         fields: Sequence[str],
         sentences: Sentences,
         store: Store,
@@ -129,20 +125,22 @@ class SyntaxSources:
         workers: LocalWorkers,
     ) -> list[tuple[str, ...] | None]:
         """`fields` of each sentence, None for an empty one, after annotating what the store lacks."""
-        files = self._annotation_files(need)
+        files = self._annotation_files(kind)
         # One run of the parser serves every tag set that comes from it.
-        identity = self.identity(need) if files or need == "ccg" else self.generated_identity("parse")
+        identity = self.identity(kind) if files or kind == "ccg" else self.generated_identity("parse")
         folder = f"{ANNOTATIONS}/{identity}"
         keys = [SEPARATOR.join(words) for words in sentences]
         wanted = set(keys) - {""}
         known = read_shards(store, folder, fields, wanted)
         if missing := batches(_split(key) for key in wanted - known.keys()):
-            shards = (
-                _imported(need, files, missing)
-                if files
-                else self._predicted(need, missing, progress, workers)
-            )
-            label = "Importing annotations" if files else "Supertagging" if need == "ccg" else "Parsing"
+            if files:
+                label, shards = "Importing annotations", _imported(kind, files, missing)
+            elif kind != "ccg":
+                label, shards = "Parsing", workers.annotate("parser", self.parser, missing, progress)
+            elif isinstance(self.ccg, Path):
+                label, shards = "Supertagging", workers.annotate("tagger", self.ccg, missing, progress)
+            else:
+                label, shards = "Supertagging", workers.annotate("depccg", None, missing, progress)
             with closing(shards):
                 for shard in progress.track(shards, label, len(missing)):
                     write_shard(store, folder, shard)
@@ -150,16 +148,9 @@ class SyntaxSources:
                     known.update(zip(shard["words"], rows, strict=True))
         return [known[key] if key else None for key in keys]
 
-    def _predicted(
-        self, need: str, missing: list[list[Words]], progress: Progress, workers: LocalWorkers
-    ) -> Generator[Columns, None, None]:
-        model: Model = "parser" if need != "ccg" else "depccg" if self.ccg == "depccg" else "tagger"
-        tagger_folder = self.ccg if isinstance(self.ccg, Path) else None
-        return workers.annotate(model, self.parser if model == "parser" else tagger_folder, missing, progress)
 
-
-def _imported(need: str, files: Sequence[Path], missing: list[list[Words]]) -> Generator[Columns, None, None]:
-    found = import_annotations(need, files, (words for batch in missing for words in batch))
+def _imported(kind: str, files: Sequence[Path], missing: list[list[Words]]) -> Generator[Columns, None, None]:
+    found = import_annotations(kind, files, (words for batch in missing for words in batch))
     for batch in missing:
         columns = zip(*(found.pop(words) for words in batch), strict=True)
         yield {"words": [joined(words) for words in batch], **dict(zip(COLUMNS, columns, strict=True))}
@@ -174,14 +165,14 @@ def _sentence(words: Sequence[str], lemmas: str, upos: str, heads: str, deprels:
     return Sentence(tuple(words), _split(lemmas), _split(upos), numbers, _split(deprels))
 
 
-def _check(need: str, valid: Sequence[str] = (*TAG_SETS, "parse")) -> None:
-    if need not in valid:
-        raise InputError(f"{need!r} is not a tag set. Choose from {', '.join(TAG_SETS)}.")
+def _check(kind: str, valid: Sequence[str] = (*TAG_SETS, "parse")) -> None:
+    if kind not in valid:
+        raise InputError(f"{kind!r} is not a tag set. Choose from {', '.join(TAG_SETS)}.")
 
 
-def _identity(need: str, source: str, files: Sequence[Path]) -> str:
-    rule = CHUNK_REVISION if need == "chunk" else None
-    return key_of(ANNOTATION_REVISION, need, rule, source, digest_files(files) if files else None)
+def _identity(kind: str, source: str, files: Sequence[Path]) -> str:
+    rule = CHUNK_REVISION if kind == "chunk" else None
+    return key_of(ANNOTATION_REVISION, kind, rule, source, digest_files(files) if files else None)
 
 
 # The identity is part of these caches' keys, so that a model fitted again in the same folder is loaded again.

@@ -172,7 +172,8 @@ def test_a_missing_file_is_named(tmp_path):
 def test_describing_data_imports_no_heavy_library(request):
     code = (
         "import sys, pathlib\n"
-        "from trainable.corpus import backbone, feature_sources, feature_store, splits\n"
+        "from trainable.corpus import splits\n"
+        "from trainable.corpus.features import backbone, feature_store, importing\n"
         "backbone.Backbone(pathlib.Path('docs'), 'microsoft/resnet-50').files([])\n"
         "print({'torch', 'pandas', 'transformers', 'PIL', 'pybase64'} & set(sys.modules))"
     )

@@ -10,7 +10,7 @@ from trainable.corpus.demo import draw_scene, write_demo
 from trainable.corpus.demo.scenes import make_scene
 from trainable.errors import InputError
 from trainable.store import Store
-from trainable.syntax.concept_pairs import HELDOUT_SETS, PAIRS, resolve_pairs
+from trainable.syntax.concept_pairs import HELDOUT_SETS, resolve_pairs
 from trainable.syntax.heldout import hold_out, images_per_pair
 from trainable.syntax.sources import SyntaxSources
 from trainable.text.tokenizer import tokenize
@@ -73,7 +73,7 @@ def test_features_tell_the_colour_but_only_boxes_tell_the_relation(folder):
 
 
 def test_all_24_pairs_occur(parses):
-    assert min(images_per_pair(PAIRS, parses).values()) > 0
+    assert min(images_per_pair(resolve_pairs(list(HELDOUT_SETS)), parses).values()) > 0
 
 
 @pytest.mark.parametrize("name", HELDOUT_SETS)
@@ -81,7 +81,7 @@ def test_120_images_are_enough_for_each_held_out_set(images, parses, name):
     def pool(split):
         return {image.id: parses[image.id] for image in images[:120] if image.split == split}
 
-    splits = hold_out(resolve_pairs([name]), pool("train"), pool("test"))
+    splits = hold_out(resolve_pairs([name]), pool("train"), pool("test"), [])
     assert min(map(len, splits.values())) >= 2
 
 

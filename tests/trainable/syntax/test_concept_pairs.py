@@ -4,8 +4,10 @@ import pytest
 
 from trainable.errors import InputError
 from trainable.keys import key_of
-from trainable.syntax.concept_pairs import CATEGORIES, HELDOUT_SETS, PAIRS, describe, resolve_pairs
+from trainable.syntax.concept_pairs import CATEGORIES, HELDOUT_SETS, describe, resolve_pairs
 from trainable.syntax.sentence import EMPTY
+
+PAIRS = resolve_pairs(list(HELDOUT_SETS))
 
 
 @pytest.mark.parametrize(

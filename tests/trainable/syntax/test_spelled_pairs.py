@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainable.corpus.captions import read_captions
-from trainable.syntax.concept_pairs import PAIRS, resolve_pairs
+from trainable.syntax.concept_pairs import HELDOUT_SETS, resolve_pairs
 from trainable.syntax.heldout import first_leak
 from trainable.syntax.spelled_pairs import images_spelling
 
@@ -36,7 +36,7 @@ def test_a_pair_is_found_in_any_inflection_where_its_words_belong_together(pair,
 
 @given(st.data())
 def test_whatever_the_check_would_find_is_held_out(data):
-    pair = data.draw(st.sampled_from(PAIRS))
+    pair = data.draw(st.sampled_from(resolve_pairs(list(HELDOUT_SETS))))
     modifier, noun = (data.draw(st.sampled_from(sorted(side))) for side in (pair.modifiers, pair.nouns))
     before, after = (data.draw(st.text(" .,'-_aé1s", max_size=3)) for _ in range(2))
     caption = before + modifier.title() + data.draw(st.sampled_from(" -")) + noun + after

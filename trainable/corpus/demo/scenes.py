@@ -7,29 +7,12 @@ from trainable.syntax.concept_pairs import HELDOUT_SETS
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the image
 
+_HUMAN_ACTIONS = {"eat": ("sandwich", "carrot"), "ride": ("bicycle",), "hold": ("ball", "kite")}
 # What each subject can do, and to what.
 ACTIONS: dict[str, dict[str, tuple[str, ...]]] = {
-    "man": {
-        "eat": ("sandwich", "carrot"),
-        "ride": ("bicycle",),
-        "hold": ("ball", "kite"),
-        "stand": (),
-        "lie": (),
-    },
-    "woman": {
-        "eat": ("sandwich", "carrot"),
-        "ride": ("bicycle",),
-        "hold": ("ball", "kite"),
-        "stand": (),
-        "lie": (),
-    },
-    "child": {
-        "eat": ("sandwich", "carrot"),
-        "ride": ("bicycle",),
-        "hold": ("ball", "kite"),
-        "stand": (),
-        "run": (),
-    },
+    "man": {**_HUMAN_ACTIONS, "stand": (), "lie": ()},
+    "woman": {**_HUMAN_ACTIONS, "stand": (), "lie": ()},
+    "child": {**_HUMAN_ACTIONS, "stand": (), "run": ()},
     "cat": {"eat": ("fish",), "lie": (), "stand": (), "run": ()},
     "dog": {"eat": ("sandwich",), "hold": ("ball",), "lie": (), "run": ()},
     "horse": {"eat": ("carrot",), "stand": (), "run": ()},

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import h5py
 import numpy as np
@@ -20,7 +20,7 @@ from numpy.lib.format import read_array
 from numpy.typing import NDArray
 
 from trainable.corpus.features.regions import MAX_FEATURE_WIDTH, MAX_REGIONS, check_shape
-from trainable.corpus.image_ids import image_id
+from trainable.corpus.image_ids import by_image_id
 from trainable.errors import InputError
 
 Part = Literal["features", "boxes"]
@@ -33,36 +33,24 @@ _MAX_FILE_BYTES = MAX_REGIONS * MAX_FEATURE_WIDTH * 8
 _NPZ_NAMES = {"features": ("feat", "features", "feats", "x"), "boxes": ("boxes", "bbox", "box")}
 
 
-class ArrayFiles(Protocol):
-    location: Path
-    entries: dict[str, list[str]]  # by image id
-
-    def file(self, entry: str) -> Path: ...
-
-    def holds_boxes(self) -> bool:
-        """Whether boxes are stored beside the features."""
-
-    def load(self, entries: Sequence[str], parts: Sequence[Part]) -> Iterator[Arrays]:
-        """The `parts` of each entry. An array without a name of its own is the first part."""
-
-
 class ArrayFolder:
     def __init__(self, location: Path, files: Sequence[str]) -> None:
         self.location = location
-        self.entries: dict[str, list[str]] = {}
-        for file in files:
-            self.entries.setdefault(image_id(file), []).append(file)
+        self.entries = by_image_id(files)
         self._first = files[0]
 
     def file(self, entry: str) -> Path:
         return Path(entry)
 
     def holds_boxes(self) -> bool:
-        return "boxes" in _array_bytes(self._first, ["features", "boxes"], must_exist=False)
+        """Whether boxes are stored beside the features."""
+        return "boxes" in _read_arrays(self._first, ["features", "boxes"], must_exist=False)
 
     def load(self, entries: Sequence[str], parts: Sequence[Part]) -> Iterator[Arrays]:
+        """The `parts` of each entry. An array without a name of its own is the first part."""
+
         def read(batch: Sequence[str]) -> list[Arrays]:
-            return [_parsed(entry, _array_bytes(entry, parts)) for entry in batch]
+            return [_read_arrays(entry, parts) for entry in batch]
 
         # Reading and inflating release the interpreter's lock, and inflating is most of the work.
         count = min(os.cpu_count() or 1, _MAX_THREADS)
@@ -84,9 +72,7 @@ class Hdf5File:
             self._names = set(file)
         suffixes = ("_features", "_boxes")
         stems = {name.rpartition("_")[0] if name.endswith(suffixes) else name for name in self._names}
-        self.entries: dict[str, list[str]] = {}
-        for stem in sorted(stems):
-            self.entries.setdefault(image_id(stem), []).append(stem)
+        self.entries = by_image_id(sorted(stems))
 
     def file(self, entry: str) -> Path:
         return self.location
@@ -121,18 +107,22 @@ class Hdf5File:
             ) from error
 
 
-def _array_bytes(path: str, parts: Sequence[Part], must_exist: bool = True) -> dict[str, bytes]:
-    """Each of `parts` as the bytes of a .npy file, and the image's sides if they come with its boxes."""
+ArrayFiles = ArrayFolder | Hdf5File
+
+
+def _read_arrays(path: str, parts: Sequence[Part], must_exist: bool = True) -> Arrays:
+    """Each of `parts`, and the image's sides if they come with its boxes."""
     with _reading(path):
         if path.lower().endswith(".npy"):
             _check_size(path, Path(path).stat().st_size)
-            found = {str(parts[0]): Path(path).read_bytes()}
+            contents = {str(parts[0]): Path(path).read_bytes()}
         else:
             with zipfile.ZipFile(path) as archive:
                 members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
                 names = _npz_names(list(members), parts)
                 _check_size(path, sum(members[name].file_size for name in names.values()))
-                found = {part: archive.read(members[name]) for part, name in names.items()}
+                contents = {part: archive.read(members[name]) for part, name in names.items()}
+        found = {part: read_array(io.BytesIO(each), allow_pickle=False) for part, each in contents.items()}
     for part in parts:
         if must_exist and part not in found:
             raise InputError(
@@ -155,13 +145,6 @@ def _check_size(path: str, size: int) -> None:
         raise InputError(
             f"{path} holds {size:,} bytes, too many for one image. Save one file for each image."
         )
-
-
-def _parsed(path: str, contents: dict[str, bytes]) -> Arrays:
-    with _reading(path):
-        return {
-            name: read_array(io.BytesIO(content), allow_pickle=False) for name, content in contents.items()
-        }
 
 
 @contextmanager

@@ -82,8 +82,7 @@ class Backbone:
         return True
 
     def read(self, images: Sequence[CaptionedImage], progress: Progress) -> Iterator[ImageRegions]:
-        paths = find_photographs(self._folder, images)
-        regions = self._extract([image.id for image in images], paths)
+        regions = self._extract([image.id for image in images], self.files(images))
         yield from progress.track(regions, "Extracting features", len(images))
 
     def extract(self, paths: Sequence[Path]) -> Iterator[ImageRegions]:

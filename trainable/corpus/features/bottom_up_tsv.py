@@ -56,8 +56,7 @@ class BottomUpTsv:
         for shard in self._shards:
             for number, offset, line in _lines(shard):
                 origin = f"{shard}, line {number}"
-                name_end = line.find(b"\t")
-                if name_end < 0:
+                if b"\t" not in line:
                     raise InputError(f"{origin} has no tabs. Give a TSV with the columns {_COLUMNS}.")
                 image = wanted.get(_name(line))
                 if image is None:
@@ -69,7 +68,7 @@ class BottomUpTsv:
                 first_origin, first_shard, first_offset = seen[image.id]
                 with first_shard.open("rb") as file:
                     file.seek(first_offset)
-                    if file.readline().partition(b"\t")[2].rstrip() != line[name_end + 1 :].rstrip():
+                    if file.readline().partition(b"\t")[2].rstrip() != line.partition(b"\t")[2].rstrip():
                         raise InputError(
                             f"Image {image.id} has different features in {first_origin} and in {origin}. "
                             "Keep one of them."
@@ -98,15 +97,12 @@ def _lines(shard: Path) -> Iterator[tuple[int, int, bytes]]:
 def _parse(name: str, origin: str, line: bytes) -> ImageRegions:
     place = f"{origin} (image {name})"
     try:
-        features_start = 0
-        for _ in range(5):
-            features_start = line.index(b"\t", features_start) + 1
-        _, width, height, count, encoded_boxes, _ = line[:features_start].split(b"\t")
+        _, width, height, count, encoded_boxes, encoded_features = line.split(b"\t", 5)
         size, regions = (float(width), float(height)), int(count)
         if regions < 1:
             check_shape(place, (regions, 0))
-        boxes = _floats(memoryview(encoded_boxes)).reshape(regions, 4)
-        features = _floats(memoryview(line)[features_start:]).reshape(regions, -1)
+        boxes = _floats(encoded_boxes).reshape(regions, 4)
+        features = _floats(encoded_features).reshape(regions, -1)
     except ValueError as error:
         raise InputError(
             f"{place} does not hold {_COLUMNS}, the last two as base64 of float32 ({error}). "
@@ -116,12 +112,10 @@ def _parse(name: str, origin: str, line: bytes) -> ImageRegions:
     return ImageRegions(name, features, relative_boxes(place, boxes, size if is_sized else None), origin)
 
 
-def _floats(encoded: memoryview) -> NDArray[np.float32]:
+def _floats(encoded: bytes) -> NDArray[np.float32]:
     # The standard library's decoder is slower than a disk.
     from pybase64 import b64decode
 
-    # Trimmed as a view, since the features are nearly all of the file.
-    start = 2 if bytes(encoded[:2]) == b"b'" else 0  # under Python 3, the extraction script writes b'...'
-    ending = bytes(encoded[-16:])
-    end = len(encoded) - len(ending) + len(ending.rstrip(b"' \t\r\n"))
-    return np.frombuffer(b64decode(encoded[start:end], validate=True), "<f4")
+    # Under Python 3, the extraction script writes b'...'.
+    bare = encoded.removeprefix(b"b'").rstrip(b"' \t\r\n")
+    return np.frombuffer(b64decode(bare, validate=True), "<f4")

@@ -45,11 +45,8 @@ class GridEncoder:
             with full_precision(self._device):
                 output = self._model(pixel_values=batch.contiguous(memory_format=torch.channels_last))
             grid = self._as_grid(output.last_hidden_state[: len(images)])  # [images, width, rows, columns]
-        except (
-            ValueError,
-            TypeError,
-            AttributeError,
-        ) as error:  # its files disagree, or it needs other inputs
+        except (ValueError, TypeError, AttributeError) as error:
+            # Its files disagree, or it needs other inputs.
             raise unloadable(self._name, error) from error
         if self._grid_side:
             if self._grid_side > grid.shape[-1]:
@@ -97,10 +94,8 @@ def _load(name: str, folder: Path) -> Any:
 def _fold_batch_norms(model: nn.Module) -> None:
     """Saves a pass over each feature map."""
     for layer in list(model.modules()):
-        convolution, normalisation = (
-            getattr(layer, "convolution", None),
-            getattr(layer, "normalization", None),
-        )
+        convolution = getattr(layer, "convolution", None)
+        normalisation = getattr(layer, "normalization", None)
         if isinstance(convolution, nn.Conv2d) and type(normalisation) is nn.BatchNorm2d:
             layer.convolution = nn.utils.fuse_conv_bn_eval(convolution, normalisation)
             layer.normalization = nn.Identity()

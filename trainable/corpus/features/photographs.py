@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from trainable.corpus.captions import CaptionedImage
 from trainable.corpus.features.regions import missing_error
 from trainable.corpus.image_folders import files_below, only_match
-from trainable.corpus.image_ids import PHOTOGRAPH_SUFFIXES, file_name, image_id, is_same_file
+from trainable.corpus.image_ids import PHOTOGRAPH_SUFFIXES, by_image_id, file_name, image_id, is_same_file
 from trainable.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,10 +26,7 @@ _QUARTER_TURNS = (5, 6, 7, 8)
 
 def find_photographs(folder: Path, images: Sequence[CaptionedImage]) -> list[Path]:
     """The photograph of each image, anywhere below `folder`."""
-    by_stem: dict[str, list[str]] = {}
-    for path in files_below(folder):
-        if path.lower().endswith(PHOTOGRAPH_SUFFIXES):
-            by_stem.setdefault(image_id(path), []).append(path)
+    by_stem = by_image_id(path for path in files_below(folder) if path.lower().endswith(PHOTOGRAPH_SUFFIXES))
     found, missing = [], []
     for image in images:
         matches = by_stem.get(image_id(image.file or image.id), [])

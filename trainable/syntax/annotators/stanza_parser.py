@@ -19,9 +19,6 @@ class Parser(Annotator[Sentence]):
         super().__init__(EMPTY)
         self._folder = folder
 
-    def parse(self, sentences: Sequence[Sequence[str]]) -> list[Sentence]:
-        return self.annotate(sentences)
-
     @cached_property
     def _pipeline(self) -> Any:
         model_files.parser_files(self._folder)

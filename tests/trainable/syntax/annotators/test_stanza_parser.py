@@ -21,7 +21,7 @@ def test_empty_and_repeated_sentences_keep_their_places(grammar_model, parsed):
         "a/DET/3/det black/ADJ/3/amod cat/NOUN/4/nsubj lies=lie/VERB/0/root "
         "beside/ADP/7/case a/DET/7/det tree/NOUN/4/obl"
     )
-    first, empty, odd, again = Parser(grammar_model).parse([CAT, [], ["<unk>", "_", "#"], CAT])
+    first, empty, odd, again = Parser(grammar_model).annotate([CAT, [], ["<unk>", "_", "#"], CAT])
     assert (first, empty) == (expected, EMPTY)
     assert odd.words == odd.lemmas == ("<unk>", "_", "#")
     assert again is first
@@ -29,7 +29,7 @@ def test_empty_and_repeated_sentences_keep_their_places(grammar_model, parsed):
 
 def test_a_sentence_is_parsed_once(grammar_model):
     parser = Parser(grammar_model)
-    assert parser.parse([CAT])[0] is parser.parse([["cat"], CAT])[1]
+    assert parser.annotate([CAT])[0] is parser.annotate([["cat"], CAT])[1]
 
 
 def test_parsing_is_silent_offline_and_leaves_random_state_alone(grammar_model, capfd, caplog, monkeypatch):
@@ -39,7 +39,7 @@ def test_parsing_is_silent_offline_and_leaves_random_state_alone(grammar_model, 
     monkeypatch.setattr("socket.socket.connect", lambda *_: pytest.fail("opened a connection"))
     monkeypatch.setattr("socket.getaddrinfo", lambda *_: pytest.fail("looked up a host"))
     before = state()
-    Parser(grammar_model).parse([CAT])
+    Parser(grammar_model).annotate([CAT])
     assert state() == before
     assert capfd.readouterr() == ("", "")
     logging.getLogger("mine").warning("still heard")
@@ -49,9 +49,9 @@ def test_parsing_is_silent_offline_and_leaves_random_state_alone(grammar_model, 
 def test_missing_released_models_are_explained_on_first_use(tmp_path, monkeypatch):
     monkeypatch.setenv("STANZA_RESOURCES_DIR", str(tmp_path))
     parser = Parser(None)
-    assert parser.parse([[]]) == [EMPTY]
+    assert parser.annotate([[]]) == [EMPTY]
     with pytest.raises(InputError, match=r"stanza\.download\('en'\).*data\.parser"):
-        parser.parse([CAT])
+        parser.annotate([CAT])
 
 
 def test_the_default_folder_is_stanzas_own():
@@ -66,7 +66,7 @@ def test_a_model_holding_python_objects_is_not_unpickled(grammar_model, tmp_path
     (file,) = (folder / "en" / processor).iterdir()
     torch.save({**torch.load(file, weights_only=True), "extra": Fraction(1, 3)}, file)
     with pytest.raises(InputError, match="holds Python objects"):
-        Parser(folder).parse([CAT])
+        Parser(folder).annotate([CAT])
 
 
 @pytest.mark.parametrize("kept", [0, 1000])
@@ -75,10 +75,10 @@ def test_a_model_cut_short_is_reported(grammar_model, tmp_path, kept):
     (file,) = (folder / "en" / "pos").iterdir()
     file.write_bytes(file.read_bytes()[:kept])
     with pytest.raises(InputError, match="damaged"):
-        Parser(folder).parse([CAT])
+        Parser(folder).annotate([CAT])
 
 
 def test_an_endless_caption_is_refused_before_any_model_loads(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "stanza", None)
     with pytest.raises(InputError, match="251 words"):
-        Parser(tmp_path).parse([["cat"] * 251])
+        Parser(tmp_path).annotate([["cat"] * 251])
