@@ -122,7 +122,8 @@ class Planner:
                 settings = cell.settings.used | dict.fromkeys(cell.searched) | dict(chosen)
                 row = Trial(key_of("undecided", settings), settings, is_row=True)
                 row = replace(row, state="failed") if study.is_done else row
-                if settings != study.settings:  # otherwise one of the study's attempts will be the row
+                # Cells that differ in a later stage share a study, whose attempts can be only one cell's row.
+                if settings != listing.studies[study.key].settings:
                     listing.add(row, None)
                 return row
             chosen += tuple(study.best.values.items())

@@ -43,14 +43,11 @@ class Scheduler:
         self._ended: set[str] = set()  # in this run, so that nothing is tried for ever
         self._asked: dict[str, dict[str, str]] = {}  # the evaluations of each launch
         self._losses: Counter[tuple[str, tuple[str, ...]]] = Counter()
-        self._replan()
-        for study in self.plan.studies:  # a new run retries failures
-            if any(attempt.state == "failed" for attempt in study.attempts):
-                retried = (
-                    Attempt(each.values) if each.state == "failed" else each for each in study.attempts
-                )
+        for study in planner.plan(self._state).studies:  # a new run retries failures
+            retried = tuple(Attempt(a.values) if a.state == "failed" else a for a in study.attempts)
+            if retried != study.attempts:
                 self._state.write_attempts(study, retried)
-                self._replan()
+        self._replan()
         for trial in self.plan.trials:
             if trial.record and trial.record.state == "running" and trial.state != "running":
                 self._recover(trial)
@@ -86,7 +83,8 @@ class Scheduler:
 
     def report(self, trial: Trial, update: Update, can_grow: bool = False) -> bool:
         """Whether the trial is to go on. `can_grow`: whether it could have more of its GPU."""
-        record, earlier = update.record, self._trials[trial.key].record
+        trial = self._trials[trial.key]  # a study may have asked for it since its launch
+        record, earlier = update.record, trial.record
         is_news = not earlier or (earlier.state, earlier.history) != (record.state, record.history)
         self._enter(record)
         self.launched[trial.key] = update.epochs
@@ -177,7 +175,7 @@ class Scheduler:
     def _end(self, trial: Trial) -> None:
         self._release(trial)
         self._ended.add(trial.key)
-        if trial.study:
+        if self._trials[trial.key].study:
             self._advance_studies()
 
     def _fail(self, trial: Trial, cause: str) -> None:

@@ -95,6 +95,12 @@ def test_a_study_lists_its_budget_and_later_seeds_wait_for_its_choice(tmp_path):
     assert (len(plan.studies), len(plan.rows), len(plan.trials)) == (1, 4, 9)
 
 
+def test_a_cell_that_shares_another_cells_study_still_lists_a_trial_of_its_own(tmp_path):
+    overrides = ["grid={model: butr, decode.beam: [1, 5]}", "search.gradnorm.alpha.trials=2"]
+    plan = Request("demo", tmp_path, overrides).planner.plan()
+    assert [(t.settings["decode.beam"], t.number) for t in plan.trials] == [(1, 0), (1, 1), (5, None)]
+
+
 def test_cells_that_differ_under_one_of_a_searchs_choices_have_their_own_studies(tmp_path):
     overrides = ["grid={tags: [pos, dep]}", "search.planning=[standard, interleave]"]
     assert len(Request("demo", tmp_path, overrides).planner.plan().studies) == 2
