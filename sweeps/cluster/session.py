@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -10,9 +11,11 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
+
+import psutil
 
 from trainable.errors import InputError
 
@@ -105,15 +108,37 @@ def keeping_to_this_machine(home: Path) -> Iterator[None]:
 def _start_private(scratch: Path) -> None:
     import ray
 
-    with keeping_to_this_machine(scratch), _hangups_blocked():
-        ray.init(
-            address="local",
-            include_dashboard=False,
-            log_to_driver=False,
-            logging_level=logging.CRITICAL,
-            object_store_memory=_OBJECT_STORE_BYTES,
-            _temp_dir=str(scratch),
-        )
+    try:
+        with keeping_to_this_machine(scratch), _hangups_blocked():
+            ray.init(
+                address="local",
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.CRITICAL,
+                object_store_memory=_OBJECT_STORE_BYTES,
+                _temp_dir=str(scratch),
+            )
+    except Exception as error:  # Ray raises a plain Exception when it runs out of time
+        _end_processes(scratch)
+        raise ChildProcessError(f"Ray cannot start on this machine: {_cause(error, scratch)}") from error
+
+
+def _cause(error: Exception, scratch: Path) -> str:
+    """A process that died leaves its reason in a log, which is about to be deleted with `scratch`."""
+    logs = "".join(file.read_text(errors="replace") for file in scratch.glob("session_latest/logs/*.err"))
+    fatal = re.search(r"^\[.* C \d+ \d+\] (.+)", logs, re.MULTILINE)
+    cause = " ".join((fatal[1] if fatal else str(error) or repr(error)).split()).rstrip(".")
+    if "timed out" in cause.lower():
+        return f"{cause}. The machine may be too busy. Run the command again when it has a free core."
+    return f"{cause}."
+
+
+def _end_processes(scratch: Path) -> None:
+    """`ray.shutdown` knows nothing of the processes of a start that failed."""
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if any(str(scratch) in part for part in process.cmdline()):
+                process.kill()
 
 
 def _join(address: str) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 
+import sweeps
 from tests.processes import CAPSWEEP, QUICK, capsweep, end_tree, is_alive, mlflow_runs, wait_for
 
 # Logs the network use of every Python process, and refuses whatever is not loopback.
@@ -129,8 +131,21 @@ def test_a_local_run_stays_on_loopback_refuses_a_rival_and_survives_every_way_of
 
 
 def test_a_ray_that_cannot_start_workers_is_an_error_and_not_a_wait(folder, tmp_path):
-    code = "from sweeps import cli, placement; placement.PATIENCE_SECONDS = 3; cli.main()"
+    code = "from sweeps.cluster import tuner; tuner.PATIENCE_SECONDS = 3; import sweeps.__main__"
     command = [sys.executable, "-c", code, "run", folder / "sweep.yaml"]
     no_shell = os.environ | {"PATH": str(tmp_path)}  # Ray starts its workers through bash
     result = subprocess.run(command, cwd=tmp_path, env=no_shell, capture_output=True, text=True, timeout=120)
     assert result.returncode == 1 and "Ray cannot start a worker" in result.stderr, result.stderr
+
+
+def test_a_ray_that_does_not_start_in_time_gives_one_message_and_leaves_no_process(sweep_file, monkeypatch):
+    monkeypatch.setenv("RAY_gcs_server_port_wait_time_s", "0")
+    message = r"Ray cannot start on this machine: Timed out waiting .* may be too busy\. .*"
+    result = capsweep("run", sweep_file())
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+    assert re.fullmatch(f"Error: {message}", result.stderr.splitlines()[-1])
+
+    before = psutil.Process().children()
+    with pytest.raises(ChildProcessError, match=message):
+        sweeps.run("sweep.yaml")
+    wait_for(lambda: set(filter(is_alive, psutil.Process().children())) <= set(before), 10)
