@@ -157,18 +157,18 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     chance = random.Random(options.seed)
-    with tempfile.TemporaryDirectory() as folder, arena(Path(folder)) as ring:
-        reference, rounds = ring.play("unbroken", False, []), 0
-        while (left := options.kills - ring.kills.total()) > 0:
+    with tempfile.TemporaryDirectory() as folder, arena(Path(folder)) as servers:
+        reference, rounds = servers.play("unbroken", False, []), 0
+        while (left := options.kills - servers.kills.total()) > 0:
             rounds += 1
             kills = [(chance.choice(["driver", "worker", "node"]), chance.choice(PHASES)) for _ in range(9)]
-            result = ring.play(
+            result = servers.play(
                 f"round-{rounds}", rounds % 2 == 0, [("driver", "preparation"), *kills][:left], rounds
             )
             differing = [name for name in reference if result[name] != reference[name]]
             assert not differing, f"Round {rounds} differs in {differing}"
-            print(f"Round {rounds}: identical after {ring.kills.total()} kills in all", flush=True)
-        for (victim, phase), count in sorted(ring.kills.items()):
+            print(f"Round {rounds}: identical after {servers.kills.total()} kills in all", flush=True)
+        for (victim, phase), count in sorted(servers.kills.items()):
             print(f"{count:3} × {victim} during {phase}")
 
 

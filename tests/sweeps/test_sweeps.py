@@ -1,8 +1,10 @@
 """Whole sweeps through the Python API, on one private Ray."""
 
 import json
+import os
 import resource
 import shutil
+from functools import partial
 
 import pytest
 
@@ -11,7 +13,7 @@ from search_spaces.file.loading import preset_names
 from search_spaces.manifests import read_manifests
 from sweeps.cluster.session import ray_session
 from sweeps.scheduling.watcher import Watcher
-from tests.processes import QUICK, free_port, mlflow_runs
+from tests.processes import free_port, mlflow_runs
 from trainable.store import Store
 
 
@@ -27,19 +29,9 @@ def presets_workspace(tmp_path_factory):
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch, presets_workspace):
-    """A working folder. Its MLflow database is shared, because making one takes seconds."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{presets_workspace}/shared.db")
-
-    def write(**changes):
-        base = QUICK["base"] | changes.pop("base", {})
-        (tmp_path / "sweep.yaml").write_text(
-            json.dumps(QUICK | {"name": tmp_path.name, "base": base} | changes)
-        )
-        return "sweep.yaml"
-
-    return write
+def project(sweep_file, tmp_path):
+    """Writes a sweep that has an MLflow experiment of its own."""
+    return partial(sweep_file, name=tmp_path.name)
 
 
 def stamps(pattern):
@@ -93,7 +85,7 @@ def test_self_critical_training_reports_both_stages_and_reuses_the_first(project
     assert is_untouched(parent, "models/*/weights.npz") and len(stamps("models/*/weights.npz")) == 3
 
 
-def test_a_study_tunes_on_the_first_seed_prunes_and_outlives_a_failure(project, presets_workspace, tmp_path):
+def test_a_study_tunes_on_the_first_seed_prunes_and_outlives_a_failure(project, tmp_path):
     rates = [5e-3, 1e30, 1e-2, 2e-2, 1e-9]
     search = {"train.lr": {"low": 1e-9, "high": 1e30, "log": True, "first": rates[:3], "trials": 3}}
     frame = sweeps.run(
@@ -112,7 +104,7 @@ def test_a_study_tunes_on_the_first_seed_prunes_and_outlives_a_failure(project, 
     assert [(row.settings["seed"], row.settings["train.lr"]) for row in plan.rows] == [(0, best), (1, best)]
     assert "stopped being finite" in plan.trials[1].record.failure
 
-    _, runs = mlflow_runs(f"sqlite:///{presets_workspace}/shared.db", tmp_path.name)
+    _, runs = mlflow_runs(os.environ["MLFLOW_TRACKING_URI"], tmp_path.name)
     parents = [run.data.tags.get("mlflow.parentRunId") for run in runs["trial"]]
     assert parents.count(runs["study"][0].info.run_id) == 3 and len(parents) == 4
 

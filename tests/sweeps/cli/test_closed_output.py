@@ -10,20 +10,18 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from tests.processes import CAPSWEEP, QUICK, end_tree, is_alive, mlflow_runs, wait_for
+from tests.processes import CAPSWEEP, end_tree, is_alive, mlflow_runs, wait_for
 
 
 @pytest.fixture
-def started(tmp_path, tmp_path_factory):
+def started(sweep_file, tmp_path):
     """Runs a command, and checks that it leaves no claim and no running MLflow run."""
-    uri = f"sqlite:///{tmp_path_factory.getbasetemp()}/closed.db"
+    uri = os.environ["MLFLOW_TRACKING_URI"]
 
     @contextmanager
     def started(command, epochs, **options):
-        base = QUICK["base"] | {"train.max_epochs": epochs, "train.patience": epochs}
-        sweep = QUICK | {"name": tmp_path.name, "base": base, "tracking_uri": uri}
-        (tmp_path / "sweep.yaml").write_text(json.dumps(sweep))
-        with subprocess.Popen([*command, "sweep.yaml"], cwd=tmp_path, **options) as driver:
+        file = sweep_file(name=tmp_path.name, base={"train.max_epochs": epochs, "train.patience": epochs})
+        with subprocess.Popen([*command, file], **options) as driver:
             try:
                 yield driver, lambda: [run.info.status for run in mlflow_runs(uri, tmp_path.name)[1]["trial"]]
             finally:

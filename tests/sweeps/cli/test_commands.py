@@ -20,9 +20,7 @@ metrics: [bleu, cider]
 
 
 @pytest.fixture
-def call(tmp_path, tmp_path_factory, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path_factory.getbasetemp()}/cli.db")
+def call(sweep_file, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("STANZA_RESOURCES_DIR", str(tmp_path / "no models"))
     monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
     write_demo(tmp_path, 30)

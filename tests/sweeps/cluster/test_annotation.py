@@ -1,6 +1,5 @@
 """Annotation on two real Ray nodes. The driver's own worker is held back, so that they must take part."""
 
-import json
 import threading
 
 import pytest
@@ -9,13 +8,14 @@ import sweeps
 from sweeps.cluster import annotation
 from sweeps.cluster.annotation import ClusterWorkers
 from sweeps.cluster.session import ray_session
-from tests.processes import QUICK, ray_cluster, wait_for
+from tests.conftest import Notes
+from tests.processes import ray_cluster, wait_for
 from trainable.corpus.demo import write_demo
-from trainable.progress import Progress
 from trainable.store import Store
 from trainable.syntax.annotators import annotator, dispatch
 from trainable.syntax.annotators.workers import ProcessWorker
-from trainable.syntax.sources import ANNOTATIONS_FOLDER, SyntaxSources
+from trainable.syntax.sources import SyntaxSources
+from trainable.workspace.paths import ANNOTATIONS
 
 SENTENCES = [
     f"a {colour} {animal} runs beside a {thing}".split()
@@ -25,12 +25,13 @@ SENTENCES = [
 ]
 
 
-class Notes(Progress):
+class ReleasingNotes(Notes):
     def __init__(self, release):
-        self.texts, self._release = [], release
+        super().__init__()
+        self._release = release
 
     def note(self, text):
-        self.texts.append(text)
+        super().note(text)
         self._release.set()
 
 
@@ -56,39 +57,37 @@ def release(cluster, monkeypatch):
 
 
 def test_a_run_parses_on_the_nodes_and_then_trains_there(
-    cluster, release, grammar_model, tmp_path, monkeypatch
+    cluster, release, grammar_model, sweep_file, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(ProcessWorker, "annotate", None)
     write_demo(tmp_path, 20)
     data = {"captions": "captions.json", "features": "features.h5", "parser": str(grammar_model)}
-    (tmp_path / "sweep.yaml").write_text(
-        json.dumps(QUICK | {"data": data, "grid": {"planning": "multitask"}})
-    )
-    trials = sweeps.run(tmp_path / "sweep.yaml", workspace=tmp_path / "w", address=cluster.address)
+    file = sweep_file(data=data, grid={"planning": "multitask"})
+    trials = sweeps.run(file, workspace=tmp_path / "w", address=cluster.address)
     assert trials.state.tolist() == ["finished"]
-    assert len(Store(tmp_path / "w").sizes(ANNOTATIONS_FOLDER)) > 5
+    assert len(Store(tmp_path / "w").sizes(ANNOTATIONS)) > 5
 
 
 def test_a_node_with_other_code_annotates_nothing(cluster, release, grammar_model, tmp_path, monkeypatch):
     monkeypatch.setattr(annotation, "code_digest", lambda: "another version")
-    store, notes, sources = Store(tmp_path), Notes(release), SyntaxSources(ccg=grammar_model)
+    store, notes, sources = Store(tmp_path), ReleasingNotes(release), SyntaxSources(ccg=grammar_model)
     tags = sources.tags("ccg", SENTENCES, store, notes, ClusterWorkers(None, cluster.address, store))
     assert tags == sources.tag_generated("ccg", SENTENCES)
-    assert notes.texts and all("differs from the driver's" in text for text in notes.texts)
+    assert notes.notes and all("differs from the driver's" in text for text in notes.notes)
 
 
 def test_a_lost_nodes_batch_goes_to_another_worker(cluster, release, grammar_model, tmp_path, monkeypatch):
     annotate, calls = annotation._RemoteWorker.annotate, []
 
-    def die_in_the_second_batch(guest, batch):
+    def die_in_the_second_batch(worker, batch):
         calls.append(batch)
         if len(calls) == 2:
-            cluster.remove(next(node for node in cluster.nodes if node.node_id == guest._node["NodeID"]))
-        return annotate(guest, batch)
+            cluster.remove(next(node for node in cluster.nodes if node.node_id == worker._node["NodeID"]))
+        return annotate(worker, batch)
 
     monkeypatch.setattr(annotation._RemoteWorker, "annotate", die_in_the_second_batch)
-    store, notes, sources = Store(tmp_path), Notes(release), SyntaxSources(grammar_model)
+    store, notes, sources = Store(tmp_path), ReleasingNotes(release), SyntaxSources(grammar_model)
     parses = sources.parses(SENTENCES, store, notes, ClusterWorkers(2, cluster.address, store))
     assert parses == sources.parse_generated(SENTENCES)
-    assert [text.startswith("Going on without a parser on") for text in notes.texts] == [True]
-    assert len(store.sizes(ANNOTATIONS_FOLDER)) == 4
+    assert [text.startswith("Going on without a parser on") for text in notes.notes] == [True]
+    assert len(store.sizes(ANNOTATIONS)) == 4

@@ -1,6 +1,5 @@
 """Two Ray nodes, an MLflow server and an S3 server, all real and all on loopback."""
 
-import json
 import shutil
 
 import pytest
@@ -10,7 +9,7 @@ from search_spaces.file.schema import Resources
 from sweeps.cluster import placement, tuner
 from sweeps.cluster.session import ray_session
 from tests import chaos
-from tests.processes import QUICK, capsweep, mlflow_runs
+from tests.processes import capsweep, mlflow_runs
 from trainable.errors import InputError
 from trainable.progress import SILENT, Progress
 from trainable.store import Store
@@ -18,22 +17,15 @@ from trainable.store import Store
 
 @pytest.fixture(scope="module")
 def arena(tmp_path_factory):
-    with chaos.arena(tmp_path_factory.mktemp("arena")) as ring:
-        yield ring
+    with chaos.arena(tmp_path_factory.mktemp("arena")) as servers:
+        yield servers
 
 
 @pytest.fixture
-def run(arena, tmp_path):
+def run(arena, sweep_file):
     def run(progress=SILENT, **changes):
-        (tmp_path / "sweep.yaml").write_text(
-            json.dumps(QUICK | {"tracking_uri": arena.tracking_uri} | changes)
-        )
-        return sweeps.run(
-            tmp_path / "sweep.yaml",
-            workspace=tmp_path / "w",
-            address=arena.cluster.address,
-            progress=progress,
-        )
+        file = sweep_file(tracking_uri=arena.tracking_uri, **changes)
+        return sweeps.run(file, address=arena.cluster.address, progress=progress)
 
     return run
 
@@ -125,8 +117,8 @@ def test_running_out_of_gpu_memory_is_retried_with_more_of_the_card_and_the_same
                 raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has")
 
             with open(log, "a") as file:  # noqa: PTH123
-                print(self._order.gpus, self._order.job.settings["train.batch_size"], file=file)
-            if self._order.gpus < 1:
+                print(self._config.gpus, self._config.job.settings["train.batch_size"], file=file)
+            if self._config.gpus < 1:
                 CrossEntropy.backward = no_room
             return super()._start()
 
@@ -151,6 +143,6 @@ def test_placement_counts_the_nodes_that_autoscaling_could_add(arena):
 
 
 def test_a_share_of_a_card_follows_the_estimate():
-    packed = placement.Placement(cpus=1, least_share=0.25, card_bytes=80.0, slots=4)
-    assert [packed.gpu_share(needed) for needed in (1, 20, 21, 41, 200)] == [0.25, 0.25, 0.5, 1, 1]
-    assert [packed.gpu_share(1, doublings) for doublings in (1, 2, 3)] == [0.5, 1, 1]
+    shared = placement.Placement(cpus=1, least_share=0.25, card_bytes=80.0, slots=4)
+    assert [shared.gpu_share(needed) for needed in (1, 20, 21, 41, 200)] == [0.25, 0.25, 0.5, 1, 1]
+    assert [shared.gpu_share(1, doublings) for doublings in (1, 2, 3)] == [0.5, 1, 1]

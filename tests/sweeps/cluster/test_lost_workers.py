@@ -9,18 +9,14 @@ import pytest
 import sweeps
 from sweeps.cluster import tuner
 from sweeps.scheduling import scheduler
-from tests.processes import QUICK
 
 
 @pytest.fixture
-def failure(tmp_path, tmp_path_factory, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path_factory.getbasetemp()}/lost.db")
+def failure(sweep_file, tmp_path, monkeypatch):
     monkeypatch.setattr(scheduler, "_LOSSES_WITHOUT_PROGRESS", 2)
 
     def failure(**sweep):
-        (tmp_path / "sweep.yaml").write_text(json.dumps(QUICK | sweep))
-        assert set(sweeps.run("sweep.yaml").state) == {"failed"}
+        assert set(sweeps.run(sweep_file(**sweep)).state) == {"failed"}
         records = [json.loads(file.read_text()) for file in tmp_path.glob("*/trials/*/record.json")]
         return {record["settings"]["seed"]: record["failure"] for record in records}
 
@@ -37,7 +33,7 @@ def test_rays_memory_monitor_is_named_with_the_remedy(failure, monkeypatch):
 def test_a_killed_worker_and_one_that_raises_each_have_their_cause(failure, monkeypatch):
     class Doomed(tuner.CaptionerTrainable):
         def step(self):
-            if self._order.job.settings["seed"] == 0:
+            if self._config.job.settings["seed"] == 0:
                 os.kill(os.getpid(), signal.SIGKILL)
             raise LookupError("outside the trial")
 

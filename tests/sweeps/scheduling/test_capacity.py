@@ -1,6 +1,5 @@
 """Models that cannot fit are refused before any work, and no others."""
 
-import json
 import shutil
 from types import SimpleNamespace
 
@@ -10,7 +9,7 @@ import sweeps
 from search_spaces.plan.trials import Trial
 from sweeps.request import Request
 from sweeps.scheduling.forecast import Forecaster
-from tests.processes import QUICK, capsweep, ray_cluster
+from tests.processes import capsweep, ray_cluster
 from trainable.errors import InputError
 from trainable.settings.estimates import CorpusShape
 from trainable.settings.recipes import resolve
@@ -22,15 +21,8 @@ HUGE_NEED = r"at least 540,098,428,928,000 parameters\. It needs 8641\.6 TB"
 
 
 @pytest.fixture
-def sweep(tmp_path, tmp_path_factory, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path_factory.getbasetemp()}/capacity.db")
-
-    def write(base, **changes):
-        (tmp_path / "sweep.yaml").write_text(json.dumps(QUICK | {"base": QUICK["base"] | base} | changes))
-        return "sweep.yaml"
-
-    return write
+def sweep(sweep_file):
+    return lambda base, **changes: sweep_file(base=base, **changes)
 
 
 @pytest.fixture

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from search_spaces.file.schema import Range
 from search_spaces.plan.trials import Attempt, Study, Trial
 from sweeps.scheduling import studies
@@ -16,11 +18,16 @@ def study_of(space, key="study"):
     )
 
 
-def explore(study, objective, count):
+def advanced(study, objective, count):
     for _ in range(count):
         values = studies.ask(study).values
-        study.attempts.append(Attempt(values, "finished", [objective(values)] * 6))
-    return [attempt.values for attempt in study.attempts]
+        attempt = Attempt(values, "finished", [objective(values)] * 6)
+        study = replace(study, attempts=(*study.attempts, attempt))
+    return study
+
+
+def explore(study, objective, count):
+    return [attempt.values for attempt in advanced(study, objective, count).attempts]
 
 
 def trial_with(scores, state="running"):
@@ -44,11 +51,10 @@ def test_the_papers_values_come_first_and_the_fifth_already_follows_the_scores()
 
 
 def test_asking_again_gives_the_same_value_and_a_resumed_study_repeats_none():
-    study = study_of(ALPHA)
-    tried = explore(study, lambda values: values["gradnorm.alpha"], 8)
+    study = advanced(study_of(ALPHA), lambda values: values["gradnorm.alpha"], 8)
+    tried = [attempt.values for attempt in study.attempts]
     assert len({values["gradnorm.alpha"] for values in tried}) == 8
-    del study.attempts[6:]
-    assert studies.ask(study).values == tried[6]
+    assert studies.ask(replace(study, attempts=study.attempts[:6])).values == tried[6]
 
 
 def test_floats_logarithms_integers_and_choices_are_searched_together():
@@ -73,8 +79,7 @@ def test_no_value_is_tried_twice_and_none_that_the_cell_cannot_use():
 
 
 def test_the_objective_is_the_best_score_and_pruning_waits_for_the_first_values():
-    study = study_of(ALPHA)
-    explore(study, lambda values: 0.5, 5)
+    study = advanced(study_of(ALPHA), lambda values: 0.5, 5)
     assert studies.judge(study, 3, trial_with([0.1] * 5)).state == "pending"
     assert studies.judge(study, 4, trial_with([0.1] * 2)).state == "pending"
     pruned = studies.judge(

@@ -1,6 +1,5 @@
 """Drivers that share a workspace, each in a thread, and stopped at chosen epochs."""
 
-import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,22 +7,21 @@ import pytest
 
 import sweeps
 from sweeps.scheduling.watcher import Watcher
-from tests.processes import QUICK, wait_for
+from tests.conftest import Notes
+from tests.processes import wait_for
 from trainable.store import Store
 from trainable.workspace.records import read_record
 
-BASE = QUICK["base"] | {"train.max_epochs": 6, "train.patience": 6, "train.metric": "cider"}
+BASE = {"train.max_epochs": 6, "train.patience": 6, "train.metric": "cider"}
 
 
-class Driver(Watcher):
+class Driver(Notes, Watcher):
     """Pauses once, when a trial for which `pauses` holds has done two epochs."""
 
     def __init__(self, pauses=lambda settings: False):
-        self.notes, self.trained, self._pauses = [], set(), pauses
+        super().__init__()
+        self.trained, self._pauses = set(), pauses
         self.states, self.is_paused, self.goes_on = [], False, threading.Event()
-
-    def note(self, text):
-        self.notes.append(text)
 
     def show(self, plan, changed, epochs):
         self.states = [trial.state for trial in plan.trials]
@@ -40,17 +38,14 @@ class Driver(Watcher):
 
 
 @pytest.fixture
-def start(tmp_path, tmp_path_factory, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path_factory.getbasetemp()}/drivers.db")
+def start(sweep_file, monkeypatch):
     monkeypatch.setattr("sweeps.driver._check_one_cell", lambda planner: None)  # several cells without Ray
     drivers = []
     with ThreadPoolExecutor(2) as pool:
 
         def start(name, driver, **sweep):
-            (tmp_path / f"{name}.yaml").write_text(json.dumps(QUICK | {"base": BASE} | sweep))
             drivers.append(driver)
-            return pool.submit(sweeps.train, f"{name}.yaml", progress=driver)
+            return pool.submit(sweeps.train, sweep_file(f"{name}.yaml", base=BASE, **sweep), progress=driver)
 
         yield start
         for driver in drivers:
