@@ -36,7 +36,7 @@ def run(
     from sweeps.request import Request
 
     outcome = run_sweep(Request(sweep, workspace, overrides, only, test, progress), address)
-    return trials_frame(outcome.plan, "test" if test else "val")
+    return trials_frame(outcome.plan, outcome.table.split)
 
 
 def train(
@@ -54,7 +54,7 @@ def train(
     from sweeps.request import Request
 
     outcome = run_sweep(Request(sweep, workspace, overrides, only, test, progress), foreground=True)
-    return trials_frame(outcome.plan, "test" if test else "val")
+    return trials_frame(outcome.plan, outcome.table.split)
 
 
 def plan(
@@ -110,7 +110,7 @@ def report(
     from sweeps.request import Request
 
     request = Request(sweep, workspace, overrides, test=test)
-    table = Table.of(request.results(), request.store, "test" if test else "val")
+    table = Table.of(request.results(), request.store, request.split)
     if folder is not None:
         write_report(table, Path(folder))
     frame = table.frame()

@@ -1,6 +1,7 @@
 """One run of a sweep, from its checks to its report. Running it again is the resume."""
 
 import copy
+import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -68,11 +69,11 @@ def run_sweep(request: Request, address: str | None = None, foreground: bool = F
                 _run_here if foreground else partial(_run_on_ray, planner, address, lease.path, progress)
             )
             plan = _work(planner, jobs, mirror, lease, execute, progress)
-            table, report = Table.of(plan, store, planner.splits[-1]), None
+            table, report = Table.of(plan, store, request.split), None
             if not foreground:
                 whole = table
                 if planner.filters:  # the stored report is of the sweep, not of the part that just ran
-                    whole = Table.of(planner.plan(whole=True), store, planner.splits[-1])
+                    whole = Table.of(planner.plan(whole=True), store, request.split)
                 report = write_report(whole, request.report_folder(plan))
                 mirror.summarize(plan, report.parent)
             mirror.close()
@@ -102,11 +103,12 @@ def _work(
     execute: Callable[[Scheduler], None],
     progress: Progress,
 ) -> Plan:
+    watcher = progress if isinstance(progress, Watcher) else Watcher()
+
     def observe(plan: Plan, changed: Sequence[Trial], epochs: dict[str, float]) -> None:
         if changed:
             mirror.submit(plan, changed)
-        if isinstance(progress, Watcher):
-            progress.show(plan, changed, epochs)
+        watcher.show(plan, changed, epochs)
 
     scheduler = Scheduler(planner, jobs, observe, lease, progress)
     try:
@@ -116,8 +118,7 @@ def _work(
         scheduler.interrupt()
         raise
     finally:
-        if isinstance(progress, Watcher):
-            progress.close()
+        watcher.close()
     mirror.submit(scheduler.plan)
     return scheduler.plan
 
@@ -141,18 +142,14 @@ def _run_on_ray(
 ) -> None:
     with ray_session(address) as scratch:
         from sweeps.cluster.placement import check_nodes, place
-        from sweeps.cluster.tuner import tune_trials
+        from sweeps.cluster.tuner import Dispatcher, tune_trials
 
         is_private, wanted = not is_cluster(address), planner.sweep.resources
         if not is_private:
             check_nodes(planner.store, lease, progress)
         placement = place(wanted, len(_trainings(planner)), is_private, progress)
-        costs = Forecaster(planner.sources)
-
-        def gpu_bytes(trial: Trial) -> float:
-            return costs.of(trial).gpu_bytes
-
-        tune_trials(scheduler, placement, gpu_bytes, wanted.max_concurrent, is_private, scratch, progress)
+        costs, home = Forecaster(planner.sources), os.environ.get("HOME") if is_private else None
+        tune_trials(Dispatcher(scheduler, placement, costs, wanted.max_concurrent, home, progress), scratch)
 
 
 def _machines(planner: Planner, address: str | None, foreground: bool, progress: Progress) -> list[Machine]:

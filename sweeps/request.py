@@ -29,6 +29,10 @@ class Request:
     test: bool = False
     progress: Progress = SILENT
 
+    @property
+    def split(self) -> str:
+        return "test" if self.test else "val"
+
     @cached_property
     def store(self) -> Store:
         return Store(self.workspace)
@@ -53,8 +57,7 @@ class Request:
         others = [other for other in stored if other.reference != plan.reference and not other.overrides]
         # Results of an earlier format give way to the current ones in the folder of their name.
         namesakes = [other for other in current_variants([*others, plan])[:-1] if other.format >= plan.format]
-        split = "test" if self.test else "val"
-        return self.store.local_root / REPORTS / report_name(plan, bool(namesakes), split)
+        return self.store.local_root / REPORTS / report_name(plan, bool(namesakes), self.split)
 
     def results(self) -> Plan:
         """The sweep as its file and data now define it or, without those, as it was run."""

@@ -43,12 +43,12 @@ _WRITING = {
 }
 
 
-class Arena:
+class Servers:
     def __init__(self, folder, cluster, s3, tracking_uri):
         self.folder, self.cluster, self.s3, self.tracking_uri = folder, cluster, s3, tracking_uri
         self.kills = Counter()
 
-    def play(self, name, on_s3, kills, seed=0):
+    def run(self, name, on_s3, kills, seed=0):
         """Run the sweep to its end through the (victim, phase) `kills`, or as many as it lasts for."""
         chance, file = random.Random(seed), self.folder / f"{name}.yaml"
         file.write_text(json.dumps(SWEEP | {"tracking_uri": self.tracking_uri}))
@@ -74,7 +74,7 @@ class Arena:
                     driver.kill()
                     driver.wait()
                     driver = launch()
-                elif not self._strike(victim, chance):
+                elif not self._kill(victim, chance):
                     continue
                 self.kills[victim, phase] += 1
             assert driver.wait(600) == 0, log.read_text()
@@ -91,14 +91,14 @@ class Arena:
                 return set(self.folder.glob(pattern))
             return set()
 
-        litter, deadline = found(), time.monotonic() + 600
+        earlier, deadline = found(), time.monotonic() + 600
         while driver.poll() is None and time.monotonic() < deadline:
-            if found() - litter:
+            if found() - earlier:
                 return True
             time.sleep(0.002)
         return False
 
-    def _strike(self, victim, chance):
+    def _kill(self, victim, chance):
         if victim == "worker":
             workers = self.cluster.workers()
             for worker in workers:  # all, so that the one in this phase is among them
@@ -146,9 +146,9 @@ def outcome(store):
 
 
 @contextmanager
-def arena(folder):
+def start_servers(folder):
     with s3_server() as s3, mlflow_server(folder) as tracking_uri, ray_cluster(folder) as cluster:
-        yield Arena(folder, cluster, s3, tracking_uri)
+        yield Servers(folder, cluster, s3, tracking_uri)
 
 
 def main():
@@ -157,12 +157,12 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     chance = random.Random(options.seed)
-    with tempfile.TemporaryDirectory() as folder, arena(Path(folder)) as servers:
-        reference, rounds = servers.play("unbroken", False, []), 0
+    with tempfile.TemporaryDirectory() as folder, start_servers(Path(folder)) as servers:
+        reference, rounds = servers.run("unbroken", False, []), 0
         while (left := options.kills - servers.kills.total()) > 0:
             rounds += 1
             kills = [(chance.choice(["driver", "worker", "node"]), chance.choice(PHASES)) for _ in range(9)]
-            result = servers.play(
+            result = servers.run(
                 f"round-{rounds}", rounds % 2 == 0, [("driver", "preparation"), *kills][:left], rounds
             )
             differing = [name for name in reference if result[name] != reference[name]]

@@ -134,9 +134,7 @@ class Plan:
     problems: Sequence[str] = ()  # each would stop a run
     origin: str = ""  # tells it from other sweeps of the same name
     prepared: Sequence[str] = ()  # in a manifest: the stored data that its trials read
-    leaks: dict[str, int] = field(
-        default_factory=dict
-    )  # published split -> training images that spell a pair
+    leaks: dict[str, int] = field(default_factory=dict)  # published split -> images that spell a pair
     format: int = FORMAT_VERSION  # of the store, when it was run
 
     @property

@@ -47,21 +47,13 @@ class Format(StrEnum):
 _SUFFIXES = {".md": Format.markdown, ".csv": Format.csv, ".tex": Format.latex, ".html": Format.html}
 
 
-def _print_version(is_asked: bool) -> None:
-    if is_asked:
-        from importlib.metadata import version
+@app.callback(invoke_without_command=True)
+def _options(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    if version:
+        from importlib import metadata
 
-        print(f"capsweep {version('capsweep')}")
+        print(f"capsweep {metadata.version('capsweep')}")
         raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    pass
 
 
 @app.command()
@@ -107,7 +99,7 @@ def plan(
     planner = Request(sweep, workspace, overrides or (), only or (), progress=Display()).planner
     planned = planner.plan()
     if as_json:
-        _print_json([trial_json(planned, trial) for trial in planned.trials])
+        print(json.dumps([trial_json(planned, trial) for trial in planned.trials]))
     else:
         print("\n".join(plan_lines(planned, Forecaster(planner.sources).remaining(planned))))
     problems, problems_here = planned_problems(planner, planned)
@@ -130,7 +122,7 @@ def status(
 
     plans = shown_plans(sweep, workspace, overrides or (), Display())
     if as_json:
-        _print_json([trial_json(shown, trial) for shown in plans for trial in shown.trials])
+        print(json.dumps([trial_json(shown, trial) for shown in plans for trial in shown.trials]))
     else:
         print("\n".join(status_lines(plans)) or "No sweep has been run here.")
     if any(trial.state == "failed" for shown in plans for trial in shown.trials):
@@ -155,12 +147,9 @@ def report(
     from sweeps.cli.display import Display
     from sweeps.request import Request
 
-    request, split = (
-        Request(sweep, workspace, overrides or (), test=test, progress=Display()),
-        "test" if test else "val",
-    )
+    request = Request(sweep, workspace, overrides or (), test=test, progress=Display())
     results = request.results()
-    table = Table.of(results, request.store, split)
+    table = Table.of(results, request.store, request.split)
     is_folder = output is not None and (output.is_dir() or not (form or output.suffix))
     if output is None and form is not None:
         print(export(table, form.value), end="")
@@ -229,11 +218,11 @@ def score(
 
         comparison = compare_files(*scored)
         if as_json:
-            _print_json(comparison)
+            print(json.dumps(comparison))
         else:
             _console().print(render_comparison(comparison, results[0].name, results[1].name))
     elif as_json:
-        _print_json(scored[0].values)
+        print(json.dumps(scored[0].values))
     else:
         print("\n".join(score_lines(scored[0].values, scored[0].signatures)))
 
@@ -357,10 +346,6 @@ def _print_table(table: Any) -> None:
 
     console = _console()
     console.print(render_terminal(table, console.width))
-
-
-def _print_json(value: Any) -> None:
-    print(json.dumps(value))
 
 
 def _split(text: str) -> list[str]:

@@ -33,11 +33,7 @@ class ClusterWorkers(LocalWorkers):
         nodes = _free_places()[:most]
         if not nodes:
             return ()
-        stored = None
-        if model != "depccg":
-            folder = folder or model_files.released_folder()
-            listing = model_files.parser_files if model == "parser" else model_files.tagger_files
-            stored = ship(self._store, folder, listing(folder))
+        stored = None if model == "depccg" else ship(self._store, model, folder)
         return [_RemoteWorker(node, model, self._store.location, stored, _versions(model)) for node in nodes]
 
 

@@ -75,14 +75,8 @@ def cluster_machines(wanted: Resources, progress: Progress) -> list[Machine]:
     if scales:
         return [LARGEST_MACHINE]
     uses_gpus = wanted.gpus != 0 and any(node.get("GPU") for node, _ in nodes)
-    probe: Any = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(this_machine)
-    probes = {
-        _name(node): probe.options(
-            scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        ).remote(uses_gpus, "the largest node")
-        for node in ray.nodes()
-        if node["Alive"] and node["Resources"].get("CPU") and (node["Resources"].get("GPU") or not uses_gpus)
-    }
+    probe = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(this_machine)
+    probes = _on_each_node(probe, ["CPU", "GPU"] if uses_gpus else ["CPU"], uses_gpus, "the largest node")
     try:
         machines = [_awaited(answer, f"node {name}", progress) for name, answer in probes.items()]
     except ray.exceptions.RayError:
@@ -95,14 +89,7 @@ def cluster_machines(wanted: Resources, progress: Progress) -> list[Machine]:
 def check_nodes(store: Store, lease_path: str, progress: Progress) -> None:
     """Every node that can run trials has the driver's code and sees `lease_path`, a file in the workspace."""
     probe = ray.remote(num_cpus=0, max_retries=0)(_examine)
-    probes = {
-        _name(node): probe.options(
-            scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        ).remote(store.location, lease_path, code_digest())
-        for node in ray.nodes()
-        if node["Alive"] and node["Resources"].get("CPU")
-    }
-    for name, answer in probes.items():
+    for name, answer in _on_each_node(probe, ["CPU"], store.location, lease_path, code_digest()).items():
         try:
             fault = _awaited(answer, f"node {name}", progress)
         except ray.exceptions.RayError as error:
@@ -113,8 +100,15 @@ def check_nodes(store: Store, lease_path: str, progress: Progress) -> None:
             raise InputError(f"Node {name} {fault}")
 
 
-def _name(node: dict[str, Any]) -> str:
-    return f"{node['NodeManagerHostname']} ({node['NodeID'][:8]})"
+def _on_each_node(task: Any, resources: list[str], *arguments: Any) -> dict[str, Any]:
+    """By name, the future answer of each living node that has these resources."""
+    answers = {}
+    for node in ray.nodes():
+        if node["Alive"] and all(node["Resources"].get(name) for name in resources):
+            there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+            name = f"{node['NodeManagerHostname']} ({node['NodeID'][:8]})"
+            answers[name] = task.options(scheduling_strategy=there).remote(*arguments)
+    return answers
 
 
 def _examine(workspace: str, lease_path: str, code: str) -> str | None:

@@ -39,13 +39,10 @@ class Forecast:
 class Forecaster:
     def __init__(self, sources: Sources) -> None:
         self.shape = _corpus_shape(sources)
-        self._known: dict[tuple[object, ...], Cost] = {}
+        self._cost = cache(lambda given: cost_of(_restored(given), self.shape))
 
     def of(self, trial: Trial) -> Cost:
-        given = _shaping(trial.settings)
-        if given not in self._known:
-            self._known[given] = cost_of(_restored(given), self.shape)
-        return self._known[given]
+        return self._cost(_shaping(trial.settings))
 
     def remaining(self, plan: Plan) -> Forecast:
         left = [trial for trial in plan.trials if trial.state not in ("finished", "pruned")]

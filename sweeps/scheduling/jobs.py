@@ -1,6 +1,7 @@
 """Turns planned trials into jobs, preparing whatever they read."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from search_spaces.plan.availability import DEMO_PARSER
@@ -9,10 +10,9 @@ from search_spaces.plan.trials import Trial
 from sweeps.scheduling.shipped_models import ship
 from trainable.errors import InputError
 from trainable.preparation.preparer import Preparer
-from trainable.settings.definitions import Settings
 from trainable.settings.recipes import restore
-from trainable.syntax.annotators import model_files
 from trainable.syntax.annotators.dispatch import LocalWorkers
+from trainable.syntax.sources import SyntaxSources
 from trainable.trial.job import Job
 from trainable.workspace.ownership import take_ownership
 
@@ -40,7 +40,7 @@ class Jobs:
         """From here on, no earlier worker can write this trial's results."""
         planner, settings = self._planner, restore(trial.settings)
         self._preparer.prepare([settings], planner.splits)  # a study may have asked for a new vocabulary
-        backbone = planner.sources.backbone
+        backbone, options = planner.sources.backbone, planner.availability.options(trial.settings)
         return Job(
             workspace=planner.store.location,
             settings=trial.settings,
@@ -49,26 +49,20 @@ class Jobs:
             evaluations=trial.due,
             search=trial.search,
             signatures=trial.signatures,
-            options=planner.availability.options(settings.used),
-            model_folders=self._model_folders(settings) if self._is_distributed else {},
+            options=options,
+            model_folders=self._model_folders(options.syntax) if self._is_distributed else {},
             extractor=backbone.description() if backbone else None,
             checkpoint_seconds=planner.sweep.checkpoint_seconds,
             token=take_ownership(planner.store, trial.models[0]),
         )
 
-    def _model_folders(self, settings: Settings) -> dict[str, str]:
+    def _model_folders(self, syntax: SyntaxSources) -> dict[str, str]:
         """Other nodes get the metrics' Stanza models through the store."""
-        store, syntax = self._planner.store, self._planner.availability.options(settings.used).syntax
-        folders = {"parser": syntax.parser or model_files.released_folder(), "ccg": syntax.ccg}
-        stored = {}
-        for source, folder in folders.items():
+        store, stored = self._planner.store, {}
+        for model, folder in (("parser", syntax.parser), ("ccg", syntax.ccg)):
             if folder == store.local_root / DEMO_PARSER:
-                stored[source] = DEMO_PARSER
-            elif isinstance(folder, Path):
-                listing = model_files.parser_files if source == "parser" else model_files.tagger_files
-                try:
-                    models = listing(folder)
-                except InputError:
-                    continue  # the metrics that need it have been announced as missing
-                stored[source] = ship(store, folder, models)
+                stored[model] = DEMO_PARSER
+            elif isinstance(folder, Path) or (model == "parser" and folder is None):
+                with suppress(InputError):  # the metrics that need it have been announced as missing
+                    stored[model] = ship(store, model, folder)
         return stored

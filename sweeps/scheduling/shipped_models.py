@@ -1,17 +1,19 @@
 """Other nodes get Stanza's models through the store."""
 
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 
 from trainable.store import Store
+from trainable.syntax.annotators import model_files
 from trainable.workspace.digests import digest_files
 from trainable.workspace.folders import ensure_folder
 from trainable.workspace.paths import PARSERS
 
 
-def ship(store: Store, folder: Path, models: Sequence[Path]) -> str:
-    """Where the store holds a copy of `folder` with only these of its files."""
+def ship(store: Store, model: str, given: Path | None) -> str:
+    """Where the store holds a copy of the folder, with only the files of the `parser` or the `ccg` tagger."""
+    folder = given or model_files.released_folder()
+    models = model_files.parser_files(folder) if model == "parser" else model_files.tagger_files(folder)
     files = [folder / "resources.json", *models]
 
     def copy(target: Path) -> None:

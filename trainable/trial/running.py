@@ -93,6 +93,8 @@ class _Trial:
         return TrialSetup(self.store, restore(self._job.settings), self._job.inputs)
 
     def train(self) -> Iterator[Update]:
+        from trainable.training.checkpoints import Checkpoints
+
         record, parent = self.record, None
         record.history = {}
         for stage, key in zip(STAGES, self._job.keys.models, strict=False):
@@ -101,15 +103,13 @@ class _Trial:
             done = self.store.read_json(done_path(key), must_exist=True)
             record.history[stage], record.environment = done["history"], done["environment"]
             record.parameters, record.vocabulary_size = done["parameters"], done["vocabulary_size"]
-            self._clear_checkpoints(key)
+            Checkpoints(self.store, key).clear()
             parent = key
 
     def drop_outputs_of_other_weights(self) -> Iterator[Update]:
         """After lost weights have been trained again, with another result."""
-        record, done = (
-            self.record,
-            self.store.read_json(done_path(self._job.keys.models[-1]), must_exist=True),
-        )
+        record = self.record
+        done = self.store.read_json(done_path(self._job.keys.models[-1]), must_exist=True)
         if record.outputs_of not in (None, current := training_key(done["history"])):
             for name in {*record.scores, *self._job.evaluations.values()}:
                 self.store.delete(captions_path(record.key, name))
@@ -156,8 +156,3 @@ class _Trial:
             "environment": hardware | versions(),
         }
         self.store.write_json(done_path(key), done)
-
-    def _clear_checkpoints(self, key: str) -> None:
-        from trainable.training.checkpoints import Checkpoints
-
-        Checkpoints(self.store, key).clear()

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from importlib import metadata
 
 import h5py
 import numpy as np
@@ -35,6 +36,10 @@ def call(sweep_file, tmp_path, monkeypatch, capsys):
         return printed
 
     return call
+
+
+def test_the_version_is_that_of_the_installed_package(call):
+    assert call("--version").out == f"capsweep {metadata.version('capsweep')}\n"
 
 
 def spoil_features(change):

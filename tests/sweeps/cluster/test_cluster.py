@@ -16,45 +16,50 @@ from trainable.store import Store
 
 
 @pytest.fixture(scope="module")
-def arena(tmp_path_factory):
-    with chaos.arena(tmp_path_factory.mktemp("arena")) as servers:
-        yield servers
+def servers(tmp_path_factory):
+    with chaos.start_servers(tmp_path_factory.mktemp("servers")) as started:
+        yield started
 
 
 @pytest.fixture
-def run(arena, sweep_file):
+def run(servers, sweep_file):
     def run(progress=SILENT, **changes):
-        file = sweep_file(tracking_uri=arena.tracking_uri, **changes)
-        return sweeps.run(file, address=arena.cluster.address, progress=progress)
+        file = sweep_file(tracking_uri=servers.tracking_uri, **changes)
+        return sweeps.run(file, address=servers.cluster.address, progress=progress)
 
     return run
 
 
-def test_killing_the_driver_workers_and_a_node_changes_no_bit_of_the_results(arena, tmp_path, monkeypatch):
-    reference = arena.play("unbroken", False, [])
+def test_killing_the_driver_workers_and_a_node_changes_no_bit_of_the_results(servers, tmp_path, monkeypatch):
+    reference = servers.run("unbroken", False, [])
     kills = [
         ("driver", "preparation"),
         ("worker", "checkpointing"),
         ("node", "training"),
         ("driver", "scoring"),
     ]
-    result = arena.play("broken", True, kills)
-    assert arena.kills.total() == 4
+    result = servers.run("broken", True, kills)
+    assert servers.kills.total() == 4
     assert [name for name in reference if result[name] != reference[name]] == []
     assert len(reference["study"]) == 4 and len(reference["weights"]) >= 5
 
     # Each node downloaded the features once, and the password went nowhere.
-    assert 2 <= len([*arena.folder.glob("node-[0-9]*/*/prepared/features/*.h5")]) <= 3
-    assert "s3cret" not in (arena.folder / "broken.log").read_text()
+    assert 2 <= len([*servers.folder.glob("node-[0-9]*/*/prepared/features/*.h5")]) <= 3
+    assert "s3cret" not in (servers.folder / "broken.log").read_text()
 
     # Then the head's disk is lost: the store alone rebuilds MLflow and the study, and nothing trains.
-    shutil.rmtree(arena.folder / "node-driver")
+    shutil.rmtree(servers.folder / "node-driver")
     monkeypatch.setenv("CAPSWEEP_CACHE", str(tmp_path))
     again = capsweep(
-        "run", arena.folder / "broken.yaml", "--workspace", arena.s3("broken"), "--set", "tracking_uri=null"
+        "run",
+        servers.folder / "broken.yaml",
+        "--workspace",
+        servers.s3("broken"),
+        "--set",
+        "tracking_uri=null",
     )
     assert again.returncode == 0 and ", 0 to run" in again.stderr, again.stderr
-    _, runs = mlflow_runs(f"sqlite:///{Store(arena.s3('broken')).local_root}/mlflow/mlflow.db", "broken")
+    _, runs = mlflow_runs(f"sqlite:///{Store(servers.s3('broken')).local_root}/mlflow/mlflow.db", "broken")
     assert (len(runs["trial"]), len(runs["study"])) == (len(reference["states"]), 1)
 
 
@@ -77,15 +82,15 @@ def test_a_node_that_joins_later_with_other_code_trains_nothing(run, monkeypatch
     assert run().state.tolist() == ["failed"]
 
 
-def test_nodes_that_do_not_see_the_drivers_workspace_are_refused(arena, tmp_path):
+def test_nodes_that_do_not_see_the_drivers_workspace_are_refused(servers, tmp_path):
     with (
-        ray_session(arena.cluster.address),
+        ray_session(servers.cluster.address),
         pytest.raises(InputError, match="does not see the driver's workspace"),
     ):
         placement.check_nodes(Store(tmp_path), "drivers/only-on-the-drivers-disk.json", SILENT)
 
 
-def test_waiting_for_a_busy_cluster_is_announced(arena, run, monkeypatch):
+def test_waiting_for_a_busy_cluster_is_announced(servers, run, monkeypatch):
     import ray
 
     class Listener(Progress):
@@ -94,14 +99,14 @@ def test_waiting_for_a_busy_cluster_is_announced(arena, run, monkeypatch):
                 ray.util.remove_placement_group(busy)
 
     monkeypatch.setattr(tuner, "PATIENCE_SECONDS", 1.0)
-    with ray_session(arena.cluster.address):
+    with ray_session(servers.cluster.address):
         busy = ray.util.placement_group([{"CPU": 1}] * 2)
         ray.get(busy.ready())
         assert run(Listener()).state.tolist() == ["finished"]
 
 
 def test_running_out_of_gpu_memory_is_retried_with_more_of_the_card_and_the_same_batch(
-    arena, run, monkeypatch, tmp_path
+    servers, run, monkeypatch, tmp_path
 ):
     log = str(tmp_path / "shares")
 
@@ -123,18 +128,18 @@ def test_running_out_of_gpu_memory_is_retried_with_more_of_the_card_and_the_same
             return super()._start()
 
     monkeypatch.setattr(tuner, "CaptionerTrainable", Cramped)
-    arena.cluster.add(num_gpus=1)
+    servers.cluster.add(num_gpus=1)
     assert run(resources={"gpus": 0.5}).state.tolist() == ["finished"]
     assert (tmp_path / "shares").read_text().splitlines() == ["0.5 50", "1.0 50"]
 
 
-def test_placement_counts_the_nodes_that_autoscaling_could_add(arena):
+def test_placement_counts_the_nodes_that_autoscaling_could_add(servers):
     import ray
     from ray.core.generated.autoscaler_pb2 import ClusterConfig
 
     config = ClusterConfig()
     config.node_group_configs.add(name="spot", max_count=3, resources={"CPU": 8, "GPU": 1})
-    with ray_session(arena.cluster.address):
+    with ray_session(servers.cluster.address):
         ray._private.worker.global_worker.gcs_client.report_cluster_config(config.SerializeToString())
         found = placement.place(Resources(cpus=4, gpus=0.5), 100, False, SILENT)
         assert (found.cpus, found.least_share, found.slots) == (4, 0.5, 6)
