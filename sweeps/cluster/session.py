@@ -1,5 +1,6 @@
 """Starts a private Ray on this machine, or joins a cluster, and leaves the process as it found it."""
 
+import gc
 import logging
 import os
 import re
@@ -10,7 +11,7 @@ import site
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -50,7 +51,7 @@ def ray_session(address: str | None) -> Iterator[Path]:
         import ray
 
         if not is_started:
-            stack.callback(ray.shutdown)
+            stack.callback(_without_garbage_collection, ray.shutdown)
             with _signal_handlers_kept():
                 _start_private(scratch) if address is None else _join(address)
         yield scratch
@@ -139,6 +140,17 @@ def _end_processes(scratch: Path) -> None:
         with suppress(psutil.Error):
             if any(str(scratch) in part for part in process.cmdline()):
                 process.kill()
+
+
+def _without_garbage_collection(shut_down: Callable[[], None]) -> None:
+    """Ray ends the whole process if another thread frees one of its references while it shuts down."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        shut_down()
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _join(address: str) -> None:

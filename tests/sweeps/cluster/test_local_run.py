@@ -149,3 +149,28 @@ def test_a_ray_that_does_not_start_in_time_gives_one_message_and_leaves_no_proce
     with pytest.raises(ChildProcessError, match=message):
         sweeps.run("sweep.yaml")
     wait_for(lambda: set(filter(is_alive, psutil.Process().children())) <= set(before), 10)
+
+
+# Tune leaves references in cycles, which any thread may come to collect.
+COLLECTING = """
+import gc, threading, time
+import ray
+from sweeps.cluster.session import ray_session
+
+def drop(references):
+    while references:
+        cycle = [references.pop()]
+        cycle.append(cycle)
+        time.sleep(0.0001)
+
+with ray_session(None):
+    references = [ray.put(number) for number in range(3000)]
+    gc.set_threshold(1)
+    threading.Thread(target=drop, args=(references,), daemon=True).start()
+print(gc.isenabled())
+"""
+
+
+def test_the_driver_survives_a_garbage_collection_while_ray_shuts_down():
+    result = subprocess.run([sys.executable, "-c", COLLECTING], capture_output=True, text=True, timeout=120)
+    assert (result.returncode, result.stdout) == (0, "True\n"), result.stderr
