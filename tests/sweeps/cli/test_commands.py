@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from importlib import metadata
 
 import h5py
 import numpy as np
@@ -20,9 +21,7 @@ metrics: [bleu, cider]
 
 
 @pytest.fixture
-def call(tmp_path, tmp_path_factory, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path_factory.getbasetemp()}/cli.db")
+def call(sweep_file, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("STANZA_RESOURCES_DIR", str(tmp_path / "no models"))
     monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
     write_demo(tmp_path, 30)
@@ -37,6 +36,10 @@ def call(tmp_path, tmp_path_factory, monkeypatch, capsys):
         return printed
 
     return call
+
+
+def test_the_version_is_that_of_the_installed_package(call):
+    assert call("--version").out == f"capsweep {metadata.version('capsweep')}\n"
 
 
 def spoil_features(change):
