@@ -11,6 +11,7 @@ import site
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -136,6 +137,7 @@ def _cause(error: Exception, scratch: Path) -> str:
 
 def _end_processes(scratch: Path) -> None:
     """`ray.shutdown` knows nothing of the processes of a start that failed."""
+    time.sleep(0.5)  # a process that was launched just now may not show its arguments yet
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             if any(str(scratch) in part for part in process.cmdline()):
