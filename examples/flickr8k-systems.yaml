@@ -1,4 +1,4 @@
-# BUTR with a study of GradNorm's asymmetry, and M2 before and after self-critical training.
+# BUTR with a study of GradNorm's asymmetry, and M2.
 # Put Flickr8k in a folder called flickr8k beside this file.
 data:
   captions: flickr8k/Flickr8k.token.txt
@@ -11,10 +11,9 @@ data:
 base:
   size: small
   train.max_epochs: 10
-  self_critical.max_epochs: 3
 grid:
   - model: butr
-  - {model: m2, self_critical: beam}
+  - model: m2
 search:
   gradnorm.alpha: {low: 0.5, high: 4.0, trials: 5}
 metrics: [bleu, rouge, cider, retrieval, faults]

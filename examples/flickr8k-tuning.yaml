@@ -18,7 +18,4 @@ search:
   net.width: {choices: [256, 512], first: [256, 512], trials: 8}
   net.dropout: {low: 0.1, high: 0.6, first: [0.3, 0.5]}
   train.lr: {low: 5e-4, high: 4e-3, log: true, first: [2e-3, 1e-3]}
-grid:
-  self_critical: beam
-  self_critical.max_epochs: 3
 metrics: [bleu, rouge, cider, faults]
