@@ -17,7 +17,7 @@ _TRANSFORMER = {
     "train.lr": (512 * 10_000) ** -0.5,
     "train.beta2": 0.98,
 }
-# As the papers trained them. Whatever is not named here has the default in config.py.
+# As the papers trained them. Whatever is not named here has the default in definitions.py.
 PAPER: dict[str, dict[str, Any]] = {
     "butd": {"train.clip": 10.0},
     "butr": {"train.clip": 10.0, "net.embedding": 300},

@@ -107,10 +107,10 @@ class _Trial:
             parent = key
 
     def drop_outputs_of_other_weights(self) -> Iterator[Update]:
-        """After lost weights have been trained again, with another result."""
+        """Lost weights may come out differently the second time, and a lost record vouches for nothing."""
         record = self.record
         done = self.store.read_json(done_path(self._job.keys.models[-1]), must_exist=True)
-        if record.outputs_of not in (None, current := training_key(done["history"])):
+        if record.outputs_of != (current := training_key(done["history"])):
             for name in {*record.scores, *self._job.evaluations.values()}:
                 self.store.delete(captions_path(record.key, name))
             record.scores = {}

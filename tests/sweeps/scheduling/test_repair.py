@@ -153,11 +153,13 @@ def test_a_first_test_run_is_not_taken_for_damage(sweep_file, notes):
     assert not any("Rebuilding" in note for note in notes.notes)
 
 
-def test_captions_follow_weights_that_come_out_differently_the_second_time(sweep_file, monkeypatch):
+@pytest.mark.parametrize("lost", [[], ["trials/*/record.json"]])
+def test_captions_follow_weights_that_come_out_differently_the_second_time(sweep_file, monkeypatch, lost):
     base = {"train.lr": 0.03, "train.batch_size": 10, "train.max_epochs": 4}
     files = [sweep_file(f"{beam}.yaml", base=base | {"decode.beam": beam}) for beam in (1, 5)]
     before = [sweeps.train(file).CIDEr[0] for file in files]
-    harm(Path("capsweep-workspace"), FILES[0], "deleted")
+    for pattern in (FILES[0], *lost):
+        harm(Path("capsweep-workspace"), pattern, "deleted")
     monkeypatch.setattr("trainable.training.stages.seed_of", lambda *parts: 7)  # stands for a GPU's rounding
     sweeps.train(files[0])
     sweeps.train(files[1], test=True)
