@@ -18,7 +18,7 @@ from benchmarks.models import CASES, line, matrix_rate, measure
 from benchmarks.sharing import sharing
 from benchmarks.workload import make_setup
 from trainable.device import choose_device, describe, tune_process
-from trainable.settings.recipes import resolve
+from trainable.registry.cells import resolve
 from trainable.store import Store
 from trainable.training.checkpoints import Checkpoints
 

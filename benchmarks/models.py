@@ -19,7 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.workload import make_setup
 from trainable.decoding.captioning import Describer
 from trainable.device import choose_device, describe, tune_process
-from trainable.settings.recipes import resolve
+from trainable.registry.cells import resolve
 from trainable.store import Store
 from trainable.training.stages import TrialSetup
 

@@ -107,14 +107,14 @@ def memory(folder: Path) -> dict[str, Any]:
 
 def _make_features(store: str) -> Any:
     from benchmarks.workload import make_setup
-    from trainable.settings.recipes import resolve
+    from trainable.registry.cells import resolve
 
     return make_setup(Store(store), resolve({"text.max_words": 19}), 2000).inputs
 
 
 def _read_features(store: str, barrier: Any) -> int:
     from trainable.decoding.captioning import region_batches
-    from trainable.settings.recipes import resolve
+    from trainable.registry.cells import resolve
     from trainable.training.stages import TrialSetup
 
     loader = TrialSetup(Store(store), resolve({}), _make_features(store)).split_loader("train")
@@ -130,7 +130,7 @@ def _decode(store: str, assigned: dict[str, Any], images: int) -> int:
     from benchmarks.workload import make_setup
     from trainable.decoding.captioning import Describer
     from trainable.device import tune_process
-    from trainable.settings.recipes import resolve
+    from trainable.registry.cells import resolve
 
     tune_process()
     setup = make_setup(Store(store), resolve(assigned), 2000)

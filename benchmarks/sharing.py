@@ -10,8 +10,8 @@ import torch
 from benchmarks.workload import make_setup
 from trainable.decoding.outputs import generate_outputs
 from trainable.device import tune_process
+from trainable.registry.cells import resolve
 from trainable.settings.estimates import CorpusShape, cost_of
-from trainable.settings.recipes import resolve
 from trainable.store import Store
 from trainable.training.checkpoints import Checkpoints
 from trainable.workspace.paths import weights_path

@@ -13,6 +13,7 @@ from dashboards.analysis.published import published_scores
 from dashboards.analysis.uncertainty import Estimate
 from search_spaces.plan.trials import Plan
 from trainable.corpus.image_ids import some_of
+from trainable.metrics.metric import Metric
 from trainable.metrics.registry import HEADLINES, headline_of
 from trainable.settings.definitions import REPLICATE_AXES
 from trainable.store import Store
@@ -61,7 +62,9 @@ class Table:
     def columns(self) -> list[str]:
         """The main scores, with those that are asked for and missing; or else all the headlines."""
         asked = {metric for row in self.plan.rows for metric in (*row.signatures, *row.unavailable)}
-        main = [key for key in MAIN_KEYS if headline_of(key).metric in (asked or self.plan.metrics)]
+        main = [
+            key for key in (*MAIN_KEYS, *self._own) if headline_of(key).metric in (asked or self.plan.metrics)
+        ]
         main.sort(key=lambda key: self.plan.metrics.index(headline_of(key).metric))
         return main or [key for key in self.keys if key in HEADLINES]
 
@@ -71,7 +74,19 @@ class Table:
 
     @property
     def primary(self) -> str | None:
-        return next((key for key in (*MAIN_KEYS, *self.compared) if key in self.compared), None)
+        """A user's own score leads if the sweep lists it first."""
+        first = [name for name in self.plan.metrics[:1] if name in self._own]
+        return next((key for key in (*first, *MAIN_KEYS, *self.compared) if key in self.compared), None)
+
+    def sign(self, key: str) -> int:
+        """1 where a higher score is better, -1 where a lower one is, and 0 where neither is."""
+        if key in self._own:
+            return self._own[key].sign
+        return {True: 1, False: -1, None: 0}[headline_of(key).higher_is_better]
+
+    @cached_property
+    def _own(self) -> dict[str, Metric]:
+        return self.plan.registry.own_metrics
 
     @property
     def baseline_label(self) -> str:
@@ -118,7 +133,7 @@ class Table:
 
     @cached_property
     def warnings(self) -> list[str]:
-        found = [*self.plan.warnings, *confounds(self.baselines, self.baseline, self.plan.searched)]
+        found = [*self.plan.warnings, *confounds(self.baselines, self.baseline, self.plan)]
         if len(self.arms) > 1 and not self._is_declared:
             found.append(f"The sweep declares no baseline, so its first arm serves: {self.baseline_label}.")
         unmatched = [

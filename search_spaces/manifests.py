@@ -48,6 +48,26 @@ def read_manifests(
     return [with_splits(plan, list(stored.values()), store) if plan.format == 1 else plan for plan in plans]
 
 
+def changed_code(store: Store, plan: Plan) -> list[str]:
+    """A sentence for each of the user's declarations whose code has changed since the sweep's last run."""
+    earlier = _read(store, manifest_paths(store, plan.name), lambda error: None) if plan.plugins else {}
+    runs = sorted(earlier.values(), key=lambda run: run["origin"] == plan.origin)
+    known = {
+        (each["kind"], each["name"]): each["origin"]["code"]
+        for run in runs
+        for each in run.get("plugins", ())
+    }
+    sentences, registry = [], plan.registry
+    users = [(trial, registry.used_by(trial.settings).plugins) for trial in plan.trials if plan.plugins]
+    for each in registry.plugins:
+        if each.origin and known.get((each.KIND, each.name), each.origin.code) != each.origin.code:
+            new = sum(each in used and trial.state == "pending" for trial, used in users)
+            effect = f"{new:,} trial(s) will be trained again" if new else "Nothing will be trained again"
+            effect += ", and the stored captions will be scored again" * (each.name in plan.metrics)
+            sentences.append(f"The code of the {each.KIND} {each.name} has changed ({each.place}). {effect}.")
+    return sentences
+
+
 def _path(name: str, variant: str) -> str:
     return f"{SWEEPS}/{key_of(name)}-{variant}.json"
 

@@ -13,9 +13,11 @@ from pydantic import BaseModel
 
 from search_spaces.file.loading import preset_names
 from search_spaces.file.schema import Range, Resources, Sweep
+from trainable.models.declaration import SIZES
+from trainable.models.registry import MODELS
 from trainable.preparation.data_config import DataConfig, Demo, Splits
-from trainable.settings.definitions import DEFINITIONS, Settings
-from trainable.settings.recipes import PAPER, SMALLER, resolve
+from trainable.registry.cells import choices, resolve
+from trainable.settings.definitions import BY_MODEL, DEFINITIONS, Settings
 
 _SECTIONS: dict[str, type[BaseModel]] = {
     "": Sweep,
@@ -57,6 +59,10 @@ def json_schema() -> dict[str, Any]:
         "search": settings(lambda _: search),
     }
     del schema["required"]
+    # Plugins bring names and settings of their own, so with them only the file's shape is checked.
+    strict = {name: schema["properties"][name] for name in ("base", "baseline", "grid", "search")}
+    schema["properties"] |= {name: {"type": ["object", "array"]} for name in strict}
+    schema |= {"if": {"not": {"required": ["plugins"]}}, "then": {"properties": strict}}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema
 
 
@@ -64,6 +70,8 @@ def _setting_schemas() -> dict[str, dict[str, Any]]:
     found = Settings.model_json_schema()["properties"]
     found["self_critical.samples"]["minimum"] = found["self_critical.samples"].pop("ge")
     found["heldout"]["anyOf"].append({"type": "integer", "minimum": 1, "maximum": 4})
+    for name in filter(choices, found):
+        found[name] = {"enum": choices(name), "description": found[name]["description"]}
     return {
         name: {key: value for key, value in kind.items() if key not in ("default", "title")}
         for name, kind in found.items()
@@ -85,26 +93,33 @@ def _lines() -> Iterator[str]:
             yield f"| `{prefix}{name}` | {default} | {field.description} |"
     yield "\n## Trial settings\n"
     yield "Each can go under `base`, `grid` or `baseline`, and most under `search`."
-    yield "A cell that does not use one drops it.\n"
+    yield "A cell that does not use one drops it. [Plugins](plugins.md) add values and settings.\n"
     yield "| Setting | Values | Used when | Meaning |\n|---|---|---|---|"
     for name, kind in _setting_schemas().items():
-        when = DEFINITIONS[name][1]
-        yield f"| `{name}` | {_values(kind)} | {when.text if when else ''} | {kind['description']} |"
+        yield f"| `{name}` | {_values(kind)} | {_when(name)} | {kind['description']} |"
     yield "\n## Defaults\n"
-    yield "Where the models differ, the values are those of " + " / ".join(PAPER) + ", and - means unused.\n"
-    sizes = ["paper", *SMALLER]
-    yield f"| Setting | {' | '.join(sizes)} |\n|---|{'---|' * len(sizes)}"
+    yield "Where the models differ, the values are those of " + " / ".join(MODELS) + ", and - means unused.\n"
+    yield f"| Setting | {' | '.join(SIZES)} |\n|---|{'---|' * len(SIZES)}"
     for name in DEFINITIONS:
         if name not in ("model", "size"):
-            yield f"| `{name}` | {' | '.join(_defaults(name, size) for size in sizes)} |"
-    yield "\nAfter self-critical training, `ort` decodes with a beam of 5."
+            yield f"| `{name}` | {' | '.join(_defaults(name, size) for size in SIZES)} |"
+    for model in MODELS.values():
+        for name, value in model.recipes["self_critical"].items():
+            yield f"\nAfter self-critical training, `{model.name}` has `{name}: {value}`."
+
+
+def _when(name: str) -> str:
+    if (when := DEFINITIONS[name][1]) is not BY_MODEL:
+        return when.text if when else ""
+    users = [model.name for model in MODELS.values() if name in model.settings]
+    return "" if len(users) == len(MODELS) else f"model is {' or '.join(users)}"
 
 
 def _defaults(name: str, size: str) -> str:
     """Of cells that switch the setting on, where the model allows."""
     switches: dict[str, Any] = {"tags": {"planning": "interleave"}, "segmenter": {"vocab": 1000}}
     switch = {"self_critical": "greedy"} if name.startswith("self_critical.") else switches.get(name, {})
-    cells = [resolve({"model": model, "size": size, **switch}) for model in PAPER]
+    cells = [resolve({"model": model, "size": size, **switch}) for model in MODELS]
     is_used = [cell.uses(name) or name == "self_critical" for cell in cells]
     texts = [
         _text(getattr(cell, DEFINITIONS[name][0])) if used else "-"

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from search_spaces.file.overrides import Assignments
 
 WORKSPACE = "capsweep-workspace"
+FEATURE_WIDTH = 2048
 
 
 def run(
@@ -66,6 +67,7 @@ def plan(
 ) -> DataFrame:
     """The sweep's trials. `attrs["problems"]` would stop any run, `attrs["problems_here"]` a local one."""
     from dashboards.table import trials_frame
+    from search_spaces.manifests import changed_code
     from sweeps.request import Request
     from sweeps.scheduling.capacity import planned_problems
 
@@ -73,7 +75,23 @@ def plan(
     planned = planner.plan()
     frame = trials_frame(planned)
     frame.attrs["problems"], frame.attrs["problems_here"] = planned_problems(planner, planned)
+    frame.attrs["changed_code"] = changed_code(planner.store, planned)
     return frame
+
+
+def check(*plugins: str | Path, overrides: Assignments = (), feature_width: int = FEATURE_WIDTH) -> DataFrame:
+    """One row for each model, metric and tag set, with the contracts that it keeps. A fault raises."""
+    import pandas as pd
+
+    from sweeps.scheduling.plugin_checks import check_files
+    from trainable.errors import PluginError
+
+    found = list(check_files([Path(path).expanduser() for path in plugins], overrides, feature_width))
+    if faults := [fault for _, _, fault in found if fault]:
+        raise PluginError("\n".join(faults))
+    return pd.DataFrame(
+        [{"kind": each.KIND, "name": each.name, "contracts": kept} for each, kept, _ in found]
+    )
 
 
 def status(
@@ -125,31 +143,48 @@ def score(
     metrics: Sequence[str] | None = None,
     pairs: Sequence[str] = (),
     parser: str | Path | None = None,
+    plugins: str | Path | Sequence[str | Path] = (),
+    images: str | Path | None = None,
 ) -> DataFrame:
     """One row of scores of anybody's captions. `attrs` holds the `signatures` and what is `missing`."""
     import pandas as pd
 
     from trainable.metrics.results_file import score_file
+    from trainable.registry.reading import Plugins
 
-    files = [references] if isinstance(references, str | Path) else references
+    def paths(given: str | Path | Sequence[str | Path]) -> list[Path]:
+        return [Path(path) for path in ([given] if isinstance(given, str | Path) else given)]
+
     scores = score_file(
-        Path(results), list(map(Path, files)), metrics, pairs, Path(parser) if parser else None
+        Path(results),
+        paths(references),
+        metrics,
+        pairs,
+        Path(parser) if parser else None,
+        own_metrics=list(Plugins(paths(plugins)).registry.own_metrics.values()),
+        images=Path(images) if images else None,
     )
     frame = pd.DataFrame([scores.values], index=[str(results)])
     frame.attrs.update(signatures=scores.signatures, missing=scores.missing)
     return frame
 
 
-def caption(trial: str, *images: str | Path, workspace: str | Path = WORKSPACE) -> DataFrame:
-    """The best captions of each image, with their tags in the column `plan`."""
+def caption(
+    trial: str, *images: str | Path, workspace: str | Path = WORKSPACE, trust_code: bool = False
+) -> DataFrame:
+    """The best captions of each image, with their tags in the column `plan`.
+
+    A model from a plugin needs `trust_code`, because its stored code must run.
+    """
     import pandas as pd
 
     from trainable.store import Store
     from trainable.trial.inference import caption_images
 
+    captioned = caption_images(Store(workspace), trial, images, trust_code)
     rows = [
         {"image": str(image), "rank": rank, "caption": found.text, "plan": list(found.tags)}
-        for image, captions in zip(images, caption_images(Store(workspace), trial, images), strict=True)
+        for image, captions in zip(images, captioned, strict=True)
         for rank, found in enumerate(captions, 1)
     ]
     return pd.DataFrame(rows)

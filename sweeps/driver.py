@@ -11,6 +11,7 @@ from pathlib import Path
 from dashboards.report.folder import write_report
 from dashboards.table import Table
 from dashboards.tracking.mirror import Mirror
+from search_spaces.manifests import changed_code
 from search_spaces.plan.planner import Planner
 from search_spaces.plan.state import SweepState
 from search_spaces.plan.trials import Plan, Trial
@@ -20,6 +21,7 @@ from sweeps.request import Request
 from sweeps.scheduling.capacity import Machine, misfits, this_machine
 from sweeps.scheduling.forecast import Forecaster
 from sweeps.scheduling.jobs import Jobs
+from sweeps.scheduling.plugin_checks import check_plugins
 from sweeps.scheduling.repair import repair
 from sweeps.scheduling.scheduler import RETRY_SECONDS, Scheduler
 from sweeps.scheduling.watcher import Watcher
@@ -48,6 +50,9 @@ def run_sweep(request: Request, address: str | None = None, foreground: bool = F
         _check_one_cell(planner)
     if problems := misfits(planner, plan, partial(_machines, planner, address, foreground, progress)):
         raise InputError("\n".join(problems))
+    for sentence in changed_code(store, plan):
+        progress.note(sentence)
+    check_plugins(planner, plan)
     # What a study picks is not the user's choice, so it is waited for and never refused.
     claims = {trial.models[0] for trial in plan.trials if trial.models and not trial.search} | {
         study.key for study in plan.studies
@@ -62,6 +67,7 @@ def run_sweep(request: Request, address: str | None = None, foreground: bool = F
         images, captions = planner.sources.skipped
         if images:
             progress.note(f"Skipping {captions:,} captions of {images:,} images that are in no split.")
+        planner.sweep.code.copy_to(store)
         jobs = _prepared_jobs(planner, plan, address, not foreground and is_cluster(address))
         mirror = Mirror(store, planner.sweep.tracking_uri, progress)
         try:
@@ -148,7 +154,10 @@ def _run_on_ray(
         if not is_private:
             check_nodes(planner.store, lease, progress)
         placement = place(wanted, len(_trainings(planner)), is_private, progress)
-        costs, home = Forecaster(planner.sources), os.environ.get("HOME") if is_private else None
+        costs, home = (
+            Forecaster(planner.sources, planner.registry),
+            os.environ.get("HOME") if is_private else None,
+        )
         tune_trials(Dispatcher(scheduler, placement, costs, wanted.max_concurrent, home, progress), scratch)
 
 

@@ -42,13 +42,14 @@ class Request:
         sweep = load_sweep(self.sweep, self.overrides)
         options = [part for text in self._shown_overrides for part in ("--set", text)]
         command = shlex.join(["capsweep", "run", str(self.sweep), *options])
-        sources = Sources(sweep.data, self.progress, self.store)
+        sources = Sources(sweep.data, self.progress, self.store, sweep.code.registry.own_tag_sets)
         texts = as_texts(self.overrides)
         file = sweep_file(self.sweep).resolve()
         # The same relative path names other data in another folder.
         data = sweep.data.model_dump(mode="json") if any(text.startswith("data") for text in texts) else None
         origin = key_of(file.name if file.parent == PRESETS.resolve() else str(file), texts, data)
-        return Planner(sweep, sources, self.store, parse_filters(self.only), self.test, command, origin)
+        filters = parse_filters(self.only, sweep.code.registry)
+        return Planner(sweep, sources, self.store, filters, self.test, command, origin)
 
     def report_folder(self, plan: Plan) -> Path:
         stored = (

@@ -2,7 +2,7 @@
 
 from benchmarks import gpu
 from benchmarks.sharing import sharing
-from trainable.settings.recipes import resolve
+from trainable.registry.cells import resolve
 from trainable.store import Store
 
 TINY = {"model": "butd", "size": "tiny"}

@@ -6,7 +6,7 @@ import torch
 from trainable.models.inputs import Regions, Sequences
 from trainable.models.registry import build_model
 from trainable.progress import Progress
-from trainable.settings.recipes import resolve
+from trainable.registry.cells import resolve
 from trainable.text.planning import Layout
 from trainable.text.vocabulary import END, START, Vocabulary
 

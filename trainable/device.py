@@ -3,10 +3,12 @@
 import ctypes
 import os
 import platform
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
@@ -62,6 +64,9 @@ def tune_process() -> None:
 
 
 def seed_generators(seed: int, device: torch.device) -> None:
+    """Also Python's and NumPy's, which a user's model may draw from."""
+    random.seed(seed)
+    np.random.seed(seed)
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         torch.cuda.manual_seed(seed)

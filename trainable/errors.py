@@ -5,6 +5,10 @@ class InputError(Exception):
     """Something that the user supplied cannot be used. The message names it, the cause and the remedy."""
 
 
+class PluginError(InputError):
+    """A user's own code failed, or broke a contract. The message starts with the file and the line."""
+
+
 class DamagedError(InputError, ValueError):
     """A file that capsweep stored is gone, or is not what was written."""
 

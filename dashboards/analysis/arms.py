@@ -121,7 +121,13 @@ def values_of(settings: Mapping[str, Any], names: Iterable[str]) -> dict[str, An
             found[name] = settings[name]
         elif name == "self_critical":
             found[name] = "none"
-        elif DEFINITIONS[name][1] is None:
+        elif name == "self_critical.reward" and settings.get("self_critical", "none") != "none":
+            found[name] = "cider"
+        elif (
+            DEFINITIONS[name][1] is None
+            if name in DEFINITIONS
+            else name.startswith(f"{settings.get('model')}.")
+        ):
             found[name] = None
     return found
 

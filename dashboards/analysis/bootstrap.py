@@ -25,7 +25,7 @@ from dashboards.analysis.uncertainty import (
 from search_spaces.plan.trials import Trial
 from trainable.errors import DamagedError
 from trainable.metrics.metric import Floats, Statistics
-from trainable.metrics.registry import METRICS, headline_of
+from trainable.metrics.registry import aggregator, headline_of
 from trainable.preparation.prepared import read_split
 from trainable.store import Store
 from trainable.workspace.cache import cached_method, remembered
@@ -134,4 +134,4 @@ class Bootstrap:
         path = trial.splits.get(self._split)
         if not statistics or path not in self._ids:
             return {}
-        return resample(METRICS[metric], statistics, self._weights[path])
+        return resample(aggregator(metric), statistics, self._weights[path])

@@ -7,8 +7,9 @@ from typing import Any
 from dashboards.analysis.arms import Arm, text_of, values_of
 from search_spaces.plan.trials import Plan, Trial
 from trainable.corpus.image_ids import some_of
-from trainable.settings.definitions import REPLICATE_AXES, STAGE_OF
-from trainable.settings.recipes import resolve
+from trainable.registry.cells import resolve
+from trainable.registry.registry import Registry
+from trainable.settings.definitions import REPLICATE_AXES, stage_of
 
 _CHOOSE_DEFAULTS = ("model", "size")
 
@@ -44,7 +45,7 @@ def mark_tuned(arms: Sequence[Arm], plan: Plan) -> None:
             # A row names only its first study, which a self-critical row shares with its parent.
             first = studies.get(trial.search or "")
             if first and first.settings["seed"] == trial.settings["seed"]:
-                later = (name for name in trial.settings if STAGE_OF[name] != first.stage)
+                later = (name for name in trial.settings if stage_of(name) != first.stage)
                 if names := chosen & {*first.space, *later}:
                     arm.tuned[replicate] = frozenset(names)
     # An arm that has no score yet counts too, or a mean would change as other arms finish.
@@ -53,17 +54,16 @@ def mark_tuned(arms: Sequence[Arm], plan: Plan) -> None:
             arm.flattered = set(arm.tuned)
 
 
-def confounds(
-    baselines: Mapping[Arm, Arm], baseline: Mapping[str, Any], searched: Sequence[str]
-) -> list[str]:
+def confounds(baselines: Mapping[Arm, Arm], baseline: Mapping[str, Any], plan: Plan) -> list[str]:
     """A warning for each way in which arms differ from their baselines, beyond the axes under study."""
     affected: dict[str, list[str]] = defaultdict(list)
+    searched, registry = plan.searched, plan.registry
     for arm, other in baselines.items():
         names = [name for name in arm.settings | other.settings if name not in (*REPLICATE_AXES, *searched)]
         own, theirs = values_of(arm.settings, names), values_of(other.settings, names)
         differing = [name for name in own if own[name] != theirs.get(name, own[name])]
         for name in differing:
-            if name not in baseline and not _follows_from_model(name, own, theirs):
+            if name not in baseline and not _follows_from_model(name, own, theirs, registry):
                 affected[f"{name} ({text_of(own[name])} against {text_of(theirs[name])})"].append(arm.label)
         precisions = [
             "/".join(sorted({record.environment.get("precision", "") for record in each.records} - {""}))
@@ -77,12 +77,14 @@ def confounds(
     ]
 
 
-def _follows_from_model(name: str, own: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
+def _follows_from_model(
+    name: str, own: Mapping[str, Any], theirs: Mapping[str, Any], registry: Registry
+) -> bool:
     if name in _CHOOSE_DEFAULTS or all(own[choice] == theirs[choice] for choice in _CHOOSE_DEFAULTS):
         return False
     for values in (own, theirs):
         choices = values_of(values, (*_CHOOSE_DEFAULTS, "self_critical"))
-        if resolve(choices).model_dump(by_alias=True)[name] != values[name]:
+        if resolve(choices, registry).model_dump(by_alias=True).get(name) != values[name]:
             return False
     return True
 
@@ -93,5 +95,5 @@ def _column(metric: str, trial: Trial) -> tuple[str, Any]:
 
 
 def _without_pairs(signature: str) -> str:
-    """Each held-out split has its own pairs."""
-    return "|".join(part for part in signature.split("|") if not part.startswith("pairs:"))
+    """Each held-out split has its own pairs and images."""
+    return "|".join(part for part in signature.split("|") if not part.startswith(("pairs:", "photographs:")))

@@ -45,7 +45,7 @@ def flaws_of(trial: Trial, store: Store, split: str) -> list[Flaw]:
     if not record or trial.evaluations.get(split) not in record.scores:
         return []
     flaws = _flaws_in_captions(store, record, captions_path(trial.key, trial.evaluations[split]))
-    if record.best and min(record.best["score"], record.best["Bleu_4"]) < LEAST_SCORE:
+    if record.best and record.best["Bleu_4"] < LEAST_SCORE:
         flaws.append(_AT_ZERO)
     # A self-critical stage inherits whatever its cross-entropy stage had left to learn.
     for stage, history in record.history.items():
@@ -67,8 +67,8 @@ def was_cut_off(history: list[Epoch], max_epochs: int, patience: int) -> bool:
         return False  # it would have stopped there under any limit
     scores = [epoch["score"] for epoch in history]
     window = -(-max_epochs // 4)
-    before = max([LEAST_SCORE, *scores[:-window]])
-    return statistics.fmean(scores[-window:]) > before * (1 + _LEAST_RISE)
+    before = max(scores[:-window], default=0.0)
+    return statistics.fmean(scores[-window:]) > before + max(_LEAST_RISE * abs(before), LEAST_SCORE)
 
 
 def _flaws_in_captions(store: Store, record: Record, path: str) -> list[Flaw]:

@@ -18,7 +18,7 @@ from dashboards.report.sheet import Entry, Sheet, difference_entry, holm_entry, 
 from dashboards.report.terminal import render_sheet
 from trainable.corpus.image_ids import some_of
 from trainable.errors import InputError
-from trainable.metrics.registry import HEADLINES, METRICS
+from trainable.metrics.registry import HEADLINES, aggregator, headline_of
 from trainable.metrics.results_file import FileScores
 
 _FIELDS = ("difference", "low", "high", "p", "p_holm")
@@ -41,9 +41,9 @@ def compare_files(first: FileScores, second: FileScores) -> dict[str, dict[str, 
                 f"{name} was scored as {first.signatures[name]} and as {second.signatures[name]}. "
                 "Score both files with the same options."
             )
-        before, after = (resample(METRICS[name], own.statistics[name], weights) for own in (first, second))
-        for key, headline in HEADLINES.items():
-            if headline.metric == name and key in first.values and key in second.values:
+        before, after = (resample(aggregator(name), own.statistics[name], weights) for own in (first, second))
+        for key in [*HEADLINES, name]:
+            if headline_of(key).metric == name and key in first.values and key in second.values:
                 drawn = after[key] - before[key] if key in before else np.full(RESAMPLES, np.nan)
                 paired = Paired(np.array([second.values[key] - first.values[key]]), drawn[None])
                 estimates[key] = estimate([paired], len(first.image_ids))

@@ -33,7 +33,7 @@ def finding(table: Table) -> list[str]:
     }
     if listed := ", ".join(f"{count} in {name}" for name, count in others.items() if count):
         sentences.append(f"Arms that differ significantly in other scores: {listed}.")
-    return sentences + _main_effects(table, key) + _highest(table, key) + _progress(table)
+    return sentences + _main_effects(table, key) + _best(table, key) + _progress(table)
 
 
 def _flaws(table: Table) -> list[str]:
@@ -85,12 +85,14 @@ def _awaits_seeds(arm: Arm) -> bool:
     return arm.state != "finished" and len({seed for _, seed in arm.trials}) > 1
 
 
-def _highest(table: Table, key: str) -> list[str]:
+def _best(table: Table, key: str) -> list[str]:
     summaries = table.contenders(key)
     if not summaries:
         return ["No arm can be ranked."]
+    sign = table.sign(key) or 1
     best = max(
-        [arm for arm in summaries if arm.is_whole(key)] or summaries, key=lambda arm: summaries[arm].mean
+        [arm for arm in summaries if arm.is_whole(key)] or summaries,
+        key=lambda arm: sign * summaries[arm].mean,
     )
     score, name = number(key, summaries[best].mean), name_of(key)
     if len(summaries) == 1:
@@ -98,7 +100,7 @@ def _highest(table: Table, key: str) -> list[str]:
     is_partial = any(key in arm.scores and arm not in summaries for arm in table.arms)
     among = f" among the {len(summaries)} arms that can be ranked" * is_partial
     caveat = ", on one seed" * (summaries[best].seeds == 1)
-    return [f"The highest {name}{among} is {score}, of {best.label}{caveat}."]
+    return [f"The {'highest' if sign > 0 else 'lowest'} {name}{among} is {score}, of {best.label}{caveat}."]
 
 
 def _verdict(table: Table, key: str, tested: dict[Arm, Estimate]) -> list[str]:
@@ -125,6 +127,8 @@ def _verdict(table: Table, key: str, tested: dict[Arm, Estimate]) -> list[str]:
     sentences = [
         f"{total} of {len(tested)} {which}{'s' * (len(tested) > 1)} differ{'s' * (total == 1)} significantly "
         f"from the baseline in {name_of(key)}: {' and '.join(counts)}."
+        + " Lower is better."
+        * (table.sign(key) < 0)
     ]
     sentences += [described("Largest rise", arm) for arm in above[-1:]]
     return sentences + [described("Largest fall", arm) for arm in below[:1]]

@@ -1,5 +1,6 @@
 """A printed table, apart from its format, and how numbers are written in one."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -77,7 +78,9 @@ def heading(key: str) -> Entry:
 def number(key: str, value: float, sign: str = "") -> str:
     """In the papers' units."""
     headline = headline_of(key)
-    return f"{value * headline.factor:{sign}.{headline.decimals}f}"
+    if (decimals := headline.decimals) is None:  # a small score needs more, to show two digits
+        decimals = 3 if not 1e-7 < abs(value) < 0.01 else 1 - math.floor(math.log10(abs(value)))
+    return f"{value * headline.factor:{sign}.{decimals}f}"
 
 
 def p_text(p: float) -> str:

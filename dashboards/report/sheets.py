@@ -177,10 +177,11 @@ def _best(table: Table, key: str) -> list[Arm]:
     # An arm that lacks some of its splits may lack the hard ones.
     whole = {arm: summary for arm, summary in table.contenders(key).items() if arm.is_whole(key)}
     texts = {arm: number(key, summary.mean) for arm, summary in whole.items() if summary.seeds > 1}
-    if not headline_of(key).higher_is_better or len(set(texts.values())) < 2:
+    # Most arms have none of a fault, and that is no win.
+    if not (sign := table.sign(key)) or headline_of(key).metric == "faults" or len(set(texts.values())) < 2:
         return []
-    highest = number(key, max(summary.mean for summary in whole.values()))
-    return [arm for arm, text in texts.items() if text == highest]
+    best = number(key, sign * max(sign * summary.mean for summary in whole.values()))
+    return [arm for arm, text in texts.items() if text == best]
 
 
 def _beside_published(key: str, arm: Arm, published: float) -> Entry:
@@ -191,7 +192,12 @@ def _beside_published(key: str, arm: Arm, published: float) -> Entry:
 
 
 def _legend(table: Table) -> str:
-    names = ", ".join(f"{heading(key).text}: {name_of(key)}" for key in table.columns)
+    meanings = {key: "lower is better" if table.sign(key) < 0 else name_of(key) for key in table.columns}
+    names = ", ".join(
+        f"{heading(key).text}: {text}"
+        for key, text in meanings.items()
+        if key in HEADLINES or table.sign(key) < 0
+    )
     replicates = {replicate for arm in table.arms for replicate in arm.trials}
     parts = [f"{names}."] if names else []
     if len({seed for _, seed in replicates}) > 1:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from dashboards.tracking.names import metric_name
 from search_spaces.plan.trials import Trial
+from trainable.metrics.registry import aggregator
 from trainable.workspace.records import Epoch, Record
 
 _VALIDATED = ("Bleu_4", "CIDEr")
@@ -25,6 +26,8 @@ def curves(record: Record) -> Iterator[Point]:
     offset = step = best_step = 0
     for stage, history in record.history.items():
         best: Epoch | None = None
+        selecting = record.settings.get(f"{stage}.metric", "bleu")
+        validated = dict.fromkeys([*_VALIDATED, aggregator(selecting).main])
         for epoch in history:
             step = offset + int(epoch["epoch"])
             if offset and step == offset:  # its starting weights: the earlier stage's best, already shown
@@ -33,10 +36,10 @@ def curves(record: Record) -> Iterator[Point]:
             if best is None or epoch["score"] > best["score"]:
                 best, best_step = epoch, step
             # MLflow lists the value at the last step, so the best so far needs a name of its own.
-            figures = {name: best[name] for name in _VALIDATED if name in best} | {"epoch": best_step}
+            figures = {name: best[name] for name in validated if name in best} | {"epoch": best_step}
             yield from (Point(f"best/{name}", step, value, epoch["time"]) for name, value in figures.items())
             for name in sorted(epoch.keys() - _NOT_CURVES):
-                group = "greedy" if name in _VALIDATED else stage
+                group = "greedy" if name in validated else stage
                 yield Point(f"{group}/{name}", step, epoch[name], epoch["time"])
         offset = step
 

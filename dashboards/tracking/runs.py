@@ -13,7 +13,7 @@ from search_spaces.plan.trials import Study, Trial
 from trainable.credentials import without_credentials
 from trainable.keys import key_of
 from trainable.store import Store
-from trainable.workspace.paths import captions_path
+from trainable.workspace.paths import PLUGINS, captions_path
 from trainable.workspace.records import Record
 
 KEY_TAG = "capsweep.key"
@@ -53,6 +53,10 @@ def trial_run(store: Store, trial: Trial, name: str, params: dict[str, str]) -> 
         "capsweep.state": "interrupted" if trial.state == "pending" else trial.state,
         "capsweep.model": trial.models[0],
         **{f"environment.{name}": value for name, value in record.environment.items()},
+        **{
+            f"capsweep.code.{each['kind'].replace(' ', '_')}.{each['name']}": f"{PLUGINS}/{each['origin']['source']}"
+            for each in record.plugins
+        },
     }
     run = WantedRun(
         name=name or str(trial.settings.get("model", trial.key)),
@@ -75,9 +79,9 @@ def trial_run(store: Store, trial: Trial, name: str, params: dict[str, str]) -> 
 
 
 def study_run(
-    study: Study, attempts: Sequence[Trial], name: str, params: dict[str, str], is_live: bool
+    study: Study, attempts: Sequence[Trial], name: str, params: dict[str, str], is_live: bool, sign: int
 ) -> WantedRun:
-    """`attempts` are those of its trials that have runs."""
+    """`attempts` are those of its trials that have runs. `sign` is -1 where a lower objective is better."""
     records = {trial.key: trial.record for trial in attempts if trial.record}
     ends = {key: _ended(record) for key, record in records.items()}
     points, best, best_key = [], None, None
@@ -86,9 +90,9 @@ def study_run(
             continue
         if attempt.state == "finished" and (best is None or attempt.objective > max(best.curve)):
             best, best_key = attempt, key
-        figures = {"objective": attempt.objective}
+        figures = {"objective": sign * attempt.objective}
         if best:
-            figures["best_objective"] = max(best.curve)
+            figures["best_objective"] = sign * max(best.curve)
             figures |= {f"best_{name}": v for name, v in best.values.items() if not isinstance(v, str)}
         points += [Point(f"study/{name}", number, v, ends.get(key, 0.0)) for name, v in figures.items()]
     # MLflow folds a parent's children away, also from its charts, so the parent stands for the cell.

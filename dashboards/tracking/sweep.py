@@ -30,6 +30,7 @@ class MirroredSweep:
         self._named_by: list[str] = []
         self._trials: dict[str, Trial] = {}  # those that get a run
         self._studies: dict[str, Study] = {}
+        self._signs: dict[str, int] = {}  # of each study's objective
         self._data: dict[str, dict[str, Any]] = {}  # of each trial and study
         self._live_studies: set[str | None] = set()
         # Report folder -> its summary run. It is stored, so that a lost summary can be rebuilt too.
@@ -43,6 +44,8 @@ class MirroredSweep:
         self._add_columns(plan)
         self._trials |= {t.key: t for t in plan.trials if t.models and (t.record or t.state != "pending")}
         self._studies |= {study.key: study for study in plan.studies}
+        registry = plan.registry
+        self._signs |= {each.key: registry.selector(each.settings, each.stage).sign for each in plan.studies}
         self._live_studies |= {trial.study for trial in plan.trials if trial.state == "running"}
         keys = {trial.key for trial in plan.trials} | {study.key for study in plan.studies}
         self._data |= dict.fromkeys(keys, plan.data)
@@ -89,7 +92,9 @@ class MirroredSweep:
             attempts = [self._trials[trial] for trial in study.trial_keys if trial in self._trials]
             if attempts and (keys is None or key in keys):
                 is_live = key in self._live_studies
-                runs[key] = study_run(study, attempts, *self._name_and_parameters(study), is_live)
+                runs[key] = study_run(
+                    study, attempts, *self._name_and_parameters(study), is_live, self._signs[key]
+                )
         return runs
 
     def _name_and_parameters(self, subject: Trial | Study) -> tuple[str, dict[str, str]]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from dashboards.tracking.names import metric_name
 from dashboards.tracking.parameters import AXIS_PREFIX
+from trainable.metrics.registry import METRICS
 
 VIEW_TAG = "mlflow.sharedViewState.capsweep"
 _LISTED = {"bleu": "Bleu_4", "cider": "CIDEr", "meteor": "METEOR", "recall": "Recall@5"}
@@ -20,10 +21,11 @@ def page_of(experiment: str) -> str:
 def saved_view(settings: Sequence[str], axes: Collection[str], scored: Collection[tuple[str, str]]) -> str:
     """`settings` are those that differ, and `scored` holds pairs of a split and a metric."""
     settings = settings[:_MOST_SETTINGS]
+    listed = _LISTED | {metric: metric for _, metric in sorted(scored) if metric not in METRICS}
     scores = [
         metric_name(f"{split}/{name}")
         for split in ("val", "test")
-        for metric, name in _LISTED.items()
+        for metric, name in listed.items()
         if (split, metric) in scored
     ] or ["best/Bleu_4"]
     widths = {f"metrics.`{name}`": 50 + 7 * len(name) for name in [*scores, "best/epoch"]}

@@ -8,14 +8,16 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from search_spaces.file.overrides import Assignments, apply_override, parse_assignments
-from search_spaces.file.schema import PAPER_VALUES, Range, Resources, Sweep
+from search_spaces.file.overrides import Assignments, apply_override, as_texts, parse_assignments
+from search_spaces.file.schema import DEFAULT_METRICS, PAPER_VALUES, Range, Resources, Sweep
 from search_spaces.file.yaml_file import MAX_BYTES, Place, read_yaml
-from trainable.errors import InputError
-from trainable.metrics.registry import METRICS
+from trainable.errors import InputError, PluginError
 from trainable.preparation.data_config import DataConfig, Demo, Splits, as_list
-from trainable.settings.definitions import DEFINITIONS, REPLICATE_AXES
-from trainable.settings.recipes import checked, reason, suggestion
+from trainable.registry.cells import checked, spelled
+from trainable.registry.reading import Plugins
+from trainable.registry.registry import BUILT_IN, METRIC_SETTINGS, Registry
+from trainable.settings.definitions import REPLICATE_AXES
+from trainable.settings.messages import reason, suggestion
 
 PRESETS = Path(__file__).parents[1] / "presets"
 _SECTIONS: dict[str, type[BaseModel]] = {
@@ -46,7 +48,8 @@ def sweep_file(source: str | Path) -> Path:
 def load_sweep(source: str | Path, overrides: Assignments = ()) -> Sweep:
     path = sweep_file(source)
     reader = _Reader(path, str(source))
-    document = reader.document()
+    document = reader.document(overrides)
+    registry = reader.plugins.registry
     fixed: list[tuple[str, Any]] = []
     if path.parent == PRESETS:
         document["preset"] = path.stem
@@ -61,9 +64,9 @@ def load_sweep(source: str | Path, overrides: Assignments = ()) -> Sweep:
         if "grid" in reader.keys:
             document.pop("on_demo", None)
         else:  # a fixed value takes the place of the preset's axis or search
-            fixed = [(name, value) for name, value in own_base.items() if name in DEFINITIONS]
+            fixed = [(name, value) for name, value in own_base.items() if name in registry.settings]
     document = {"name": path.stem, "base": {}, "grid": [{}], "search": {}} | document
-    changes = parse_assignments(overrides, "--set")
+    changes = parse_assignments(overrides, "--set", registry)
     on_demo = document.pop("on_demo", {})  # a preset's sizes that the small demo corpus cannot supply
     sweep = reader.validated(document, fixed, changes)
     if sweep.data.demo and on_demo:
@@ -77,8 +80,9 @@ class _Reader:
         self._lines: dict[Place, int] = {}
         self._overridden: list[str] = []
         self.keys: list[str] = []
+        self.plugins = Plugins()
 
-    def document(self) -> dict[str, Any]:
+    def document(self, overrides: Assignments = ()) -> dict[str, Any]:
         try:
             with self._path.open(encoding="utf-8-sig") as file:
                 text = file.read(MAX_BYTES + 1)
@@ -90,23 +94,44 @@ class _Reader:
         if "on_demo" in content and self._path.parent != PRESETS:
             raise self.error(("on_demo",), "unknown key 'on_demo'.")
         self.keys = list(content)
+        self._read_plugins(content, overrides)
         return self._flattened({key: value for key, value in content.items() if value is not None})
+
+    def _read_plugins(self, content: dict[str, Any], overrides: Assignments) -> None:
+        """They come first, because they bring settings and names that the rest of the file may use."""
+        named = {"plugins": content.get("plugins")}
+        own = [text for text in as_texts(overrides) if text.partition("=")[0].strip() == "plugins"]
+        for key, value in parse_assignments(own, "--set"):
+            apply_override(named, key, value, BUILT_IN)
+        paths = as_list(named["plugins"] or [])
+        if not all(isinstance(path, str) for path in paths):
+            raise self.error(("plugins",), "plugins should list Python files or package folders.")
+        try:
+            self.plugins = Plugins([self._path.parent / Path(path).expanduser() for path in paths])
+        except PluginError:
+            raise  # it names a line of its own
+        except InputError as error:
+            raise (
+                InputError(f"--set plugins: {error}") if own else self.error(("plugins",), str(error))
+            ) from None
 
     def validated(
         self, document: dict[str, Any], fixed: list[tuple[str, Any]], changes: list[tuple[str, Any]]
     ) -> Sweep:
-        document = copy.deepcopy(document)
+        document, registry = copy.deepcopy(document), self.plugins.registry
         for key, value in fixed:
             if not isinstance(value, list):
                 with self._at("base", key):
-                    apply_override(document, key, checked(key, value))
+                    apply_override(document, key, checked(key, value, registry), registry)
         for key, value in changes:
-            apply_override(document, key, value)
+            apply_override(document, key, value, registry)
             document = {"base": {}, "grid": [{}], "search": {}} | self._flattened(document)
             self._overridden.append(key)
         self._check_settings(document)
         try:
-            return Sweep.model_validate(document, context={"folder": self._path.parent})
+            return Sweep.model_validate(
+                document, context={"folder": self._path.parent, "plugins": self.plugins}
+            )
         except ValidationError as error:
             raise self._explained(error) from None
 
@@ -139,7 +164,9 @@ class _Reader:
         for key, value in section.items():
             name = prefix + key
             entries = {name: value}
-            if isinstance(value, Mapping) and any(known.startswith(f"{name}.") for known in DEFINITIONS):
+            if isinstance(value, Mapping) and any(
+                known.startswith(f"{name}.") for known in self.plugins.registry.settings
+            ):
                 entries = self._flat(value, (*written, key), place, f"{name}.")
             elif (*written, key) in self._lines:
                 self._lines[*place, name] = self._lines[*written, key]
@@ -149,33 +176,39 @@ class _Reader:
         return flat
 
     def _check_settings(self, document: dict[str, Any]) -> None:
+        registry = self.plugins.registry
         for section in ("base", "baseline"):
             for name, value in document.get(section, {}).items():
                 with self._at(section, name):
                     if isinstance(value, list):
                         raise InputError(f"{name} has several values. Move it under grid.")
-                    document[section][name] = checked(name, value)
+                    document[section][name] = checked(name, value, registry)
         for index, grid in enumerate(document["grid"]):
             for name, values in grid.items():
                 with self._at("grid", index, name):
-                    grid[name] = list(dict.fromkeys(checked(name, value) for value in as_list(values)))
+                    grid[name] = list(
+                        dict.fromkeys(checked(name, value, registry) for value in as_list(values))
+                    )
                     if not grid[name]:
                         raise InputError(f"{name} has no values.")
         for name, space in document["search"].items():
             with self._at("search", name):
                 if any(name in grid for grid in document["grid"]):
                     raise InputError(f"{name} is under both grid and search. Keep one.")
-                document["search"][name] = _checked_range(name, space)
-        if any(name.startswith("decode.") for name in document["search"]) and "metrics" in document:
-            document["metrics"] = [*as_list(document["metrics"]), "bleu", "cider"]  # the study's objective
-        if "metrics" in document:
-            document["metrics"] = list(
-                dict.fromkeys(str(name).lower() for name in as_list(document["metrics"]))
-            )
-            if unknown := [name for name in document["metrics"] if name not in METRICS]:
-                raise self.error(
-                    ("metrics",), f"unknown metric '{unknown[0]}'.{suggestion(unknown[0], METRICS)}"
-                )
+                document["search"][name] = _checked_range(name, space, registry)
+        known, metrics = list(registry.metrics), []
+        for name in as_list(document.get("metrics", [*DEFAULT_METRICS, *registry.own_metrics])):
+            if not (found := spelled(str(name), known)):
+                choices = suggestion(str(name), known) or f" Choose from {', '.join(known)}."
+                raise self.error(("metrics",), f"unknown metric '{str(name).lower()}'.{choices}")
+            metrics.append(found)
+        # A study's objective, and any other score that steers training, must be in the table.
+        if any(name.startswith("decode.") for name in document["search"]):
+            metrics += ["bleu", "cider"]
+        for section in (document["base"], *document["grid"]):
+            named = (value for name in METRIC_SETTINGS for value in as_list(section.get(name)))
+            metrics += [name for name in named if name not in (None, "bleu", "cider")]
+        document["metrics"] = list(dict.fromkeys(metrics))
 
     @contextmanager
     def _at(self, *place: str | int) -> Iterator[None]:
@@ -192,18 +225,18 @@ class _Reader:
             name = ".".join(part for part in place if isinstance(part, str) and "[" not in part)
             return self.error(place, f"{name}: {reason(error)}." if name else f"{reason(error)}.")
         key = str(place[-1])
-        if len(place) == 1 and key in DEFINITIONS:
+        if len(place) == 1 and key in self.plugins.registry.settings:
             return self.error(place, f"unknown key '{key}'. A trial setting goes under base or grid.")
         section = Sweep if len(place) == 1 else Range if place[0] == "search" else _SECTIONS[str(place[-2])]
         return self.error(place, f"unknown key '{key}'.{suggestion(key, section.model_fields)}")
 
 
-def _checked_range(name: str, space: Any) -> dict[str, Any]:
-    if name not in DEFINITIONS:
-        checked(name, None)
+def _checked_range(name: str, space: Any, registry: Registry) -> dict[str, Any]:
+    if name not in registry.settings:
+        checked(name, None, registry)
     if name in REPLICATE_AXES:
         raise InputError(f"{name} makes replicates, and choosing the best would flatter. Put it under grid.")
-    if name.endswith(".metric"):
+    if name in METRIC_SETTINGS:
         raise InputError(f"{name} is the search's own objective. Put it under grid.")
     if name in ("model", "size"):
         raise InputError(
@@ -212,14 +245,14 @@ def _checked_range(name: str, space: Any) -> dict[str, Any]:
     space = {"choices": space} if isinstance(space, list) else space
     if not isinstance(space, dict):
         raise InputError(f"{name} needs a range, such as {{low: 0.5, high: 4.0, trials: 8}}.")
-    return _canonical_range(name, dict(space))
+    return _canonical_range(name, dict(space), registry)
 
 
-def _canonical_range(name: str, space: dict[str, Any]) -> dict[str, Any]:
+def _canonical_range(name: str, space: dict[str, Any], registry: Registry) -> dict[str, Any]:
     for key in space.keys() & {"low", "high"}:
-        space[key] = checked(name, space[key])
+        space[key] = checked(name, space[key], registry)
     for key in space.keys() & {"choices", "first"}:
-        space[key] = [checked(name, value) for value in as_list(space[key])]
+        space[key] = [checked(name, value, registry) for value in as_list(space[key])]
     if "choices" in space:  # `first` keeps its repeats, since it pairs up with other settings' by position
         space["choices"] = list(dict.fromkeys(space["choices"]))
     if name == "self_critical" and "none" in space.get("choices", ()):

@@ -9,15 +9,18 @@ from search_spaces.file.schema import Sweep
 from search_spaces.file.yaml_file import read_yaml
 from trainable.errors import InputError
 from trainable.preparation.data_config import DataConfig, as_list
-from trainable.settings.definitions import DEFINITIONS
-from trainable.settings.recipes import checked, suggestion
+from trainable.registry.cells import checked
+from trainable.registry.registry import BUILT_IN, Registry
+from trainable.settings.messages import suggestion
 
 Assignments = Mapping[str, Any] | Iterable[str]
 _PATH_KEYS = ("captions", "splits", "features", "boxes", "images", "parser", "annotations", "heldout_splits")
 _PATHS_OR_NAMES = ("backbone", "bertscore_model", "ccg")
 
 
-def parse_assignments(given: Assignments, option: str) -> list[tuple[str, Any]]:
+def parse_assignments(
+    given: Assignments, option: str, registry: Registry = BUILT_IN
+) -> list[tuple[str, Any]]:
     """A value is YAML, and for a trial setting or the metrics `a,b` is a list."""
     if isinstance(given, Mapping):
         return [(key, _without_paths(value)) for key, value in given.items()]
@@ -30,7 +33,7 @@ def parse_assignments(given: Assignments, option: str) -> list[tuple[str, Any]]:
         if (
             "," in value
             and not is_structured
-            and (key in DEFINITIONS or key.startswith(("metrics", "grid.")))
+            and (key in registry.settings or key.startswith(("metrics", "plugins", "grid.")))
         ):
             value = f"[{value}]"
         is_text = not is_structured and value != "null" and (key in ("name", "tracking_uri") or _is_path(key))
@@ -38,18 +41,18 @@ def parse_assignments(given: Assignments, option: str) -> list[tuple[str, Any]]:
     return parsed
 
 
-def parse_filters(given: Assignments) -> dict[str, list[Any]]:
+def parse_filters(given: Assignments, registry: Registry = BUILT_IN) -> dict[str, list[Any]]:
     """Setting -> the values that are let through."""
     filters: dict[str, list[Any]] = {}
-    for name, values in parse_assignments(given, "--only"):
+    for name, values in parse_assignments(given, "--only", registry):
         try:
-            filters.setdefault(name, []).extend(checked(name, value) for value in as_list(values))
+            filters.setdefault(name, []).extend(checked(name, value, registry) for value in as_list(values))
         except InputError as error:
             raise InputError(f"--only: {error}") from None
     return filters
 
 
-def apply_override(document: dict[str, Any], key: str, value: Any) -> None:
+def apply_override(document: dict[str, Any], key: str, value: Any, registry: Registry) -> None:
     """Change a sweep whose sections are already flat. A trial setting wins wherever the file has it."""
     section, _, rest = key.partition(".")
     if section == "preset":
@@ -57,10 +60,14 @@ def apply_override(document: dict[str, Any], key: str, value: Any) -> None:
     if section in ("base", "grid") and rest:
         key = rest
     elif section in Sweep.model_fields:
-        _set_nested(document, key, value)
+        _set_nested(document, key, value, registry)
         return
-    if key not in DEFINITIONS:
-        known = [*DEFINITIONS, *Sweep.model_fields, *(f"data.{name}" for name in DataConfig.model_fields)]
+    if key not in registry.settings:
+        known = [
+            *registry.settings,
+            *Sweep.model_fields,
+            *(f"data.{name}" for name in DataConfig.model_fields),
+        ]
         raise InputError(f"--set: unknown key '{key}'.{suggestion(key, known)}")
     document["search"].pop(key, None)
     document["base"].pop(key, None)
@@ -71,16 +78,18 @@ def apply_override(document: dict[str, Any], key: str, value: Any) -> None:
         document["base"][key] = value
 
 
-def _set_nested(document: dict[str, Any], key: str, value: Any) -> None:
+def _set_nested(document: dict[str, Any], key: str, value: Any, registry: Registry) -> None:
     section, _, rest = key.partition(".")
     names = key.split(".")
     if section in ("search", "baseline") and rest:
         setting, _, field = rest.rpartition(".")
         names = (
             [section, setting, field]
-            if rest not in DEFINITIONS and setting in DEFINITIONS
+            if rest not in registry.settings and setting in registry.settings
             else [section, rest]
         )
+    if key == "plugins":
+        value = _from_here(value, may_be_a_name=False)
     if key == "data" and isinstance(value, dict):
         value = {
             name: _from_here(item, name in _PATHS_OR_NAMES) if _is_path(f"data.{name}") else item

@@ -3,9 +3,10 @@
 import math
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, PrivateAttr, ValidationInfo, model_validator
 
-from trainable.preparation.data_config import DataConfig, Section, as_list
+from trainable.preparation.data_config import DataConfig, Files, Section, as_list
+from trainable.registry.reading import Plugins
 
 MAX_COMBINATIONS = 50_000
 DEFAULT_METRICS = ("bleu", "rouge", "cider", "meteor", "recall", "retrieval", "diversity", "faults")
@@ -66,6 +67,7 @@ class Sweep(Section):
 
     name: str = Field(min_length=1, max_length=200, description="Default: the file's name.")
     preset: str | None = Field(None, description="Start from this preset; the file's keys replace its keys.")
+    plugins: Files = Field((), description="Python files or packages with your own models, metrics and tags.")
     data: DataConfig = Field(DataConfig(), description="The corpus, or `demo`.")
     base: dict[str, Any] = Field({}, description="Trial settings of every cell.")
     grid: Annotated[tuple[dict[str, Values], ...], BeforeValidator(as_list)] = Field(
@@ -74,13 +76,27 @@ class Sweep(Section):
     search: dict[str, Range] = Field({}, description="Trial setting -> a range; one study for each cell.")
     baseline: dict[str, Any] = Field({}, description="The arm that the others are compared with.")
     metrics: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
-        DEFAULT_METRICS, min_length=1, description="Each is computed where it applies."
+        DEFAULT_METRICS,
+        min_length=1,
+        description="Each is computed where it applies. The default adds your own.",
     )
     resources: Resources = Field(Resources(), description="Never part of a result's identity.")
     tracking_uri: str | None = Field(
         None, description="An MLflow URI. Default: MLFLOW_TRACKING_URI, or SQLite in the workspace."
     )
     checkpoint_seconds: float = Field(600, gt=0, description="Between checkpoints inside an epoch.")
+
+    _code: Plugins = PrivateAttr(default_factory=Plugins)
+
+    @property
+    def code(self) -> Plugins:
+        """The plugins, as they were when the file was loaded."""
+        return self._code
+
+    @model_validator(mode="after")
+    def _has_code(self, info: ValidationInfo) -> Self:
+        self._code = (info.context or {}).get("plugins", self._code)
+        return self
 
     @model_validator(mode="after")
     def _is_within_limits(self) -> Self:

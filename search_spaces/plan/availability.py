@@ -9,8 +9,10 @@ from search_spaces.plan.trials import Trial
 from trainable.corpus.demo import DEMO_REVISION, fit_demo_parser
 from trainable.errors import DamagedError, InputError
 from trainable.metrics.inputs import MetricOptions
-from trainable.metrics.registry import METRICS
+from trainable.preparation.metric_photographs import MetricPhotographs
 from trainable.preparation.sources import Sources
+from trainable.registry.registry import METRIC_SETTINGS, Registry
+from trainable.settings.definitions import Stage, stage_of
 from trainable.store import Store
 from trainable.workspace.cache import cached_method
 from trainable.workspace.folders import ensure_folder, local_folder
@@ -23,14 +25,15 @@ Kind = tuple[str | None, str | None, bool]  # held-out set, generated tag set, a
 
 
 class Availability:
-    def __init__(self, sources: Sources, store: Store, metrics: Sequence[str]) -> None:
+    def __init__(self, sources: Sources, store: Store, metrics: Sequence[str], registry: Registry) -> None:
         self._sources, self._store = sources, store
-        self._metrics = [METRICS[name] for name in metrics]
+        self._registry, self._photographs = registry, MetricPhotographs(sources)
+        self._metrics = [registry.metrics[name] for name in metrics]
         self.uses_demo_parser = sources.config.demo is not None and sources.config.parser is None
 
     def fetch(self, cells: Sequence[Mapping[str, Any]]) -> None:
         """Download or fit the models that the metrics need for cells with these settings."""
-        for settings in {_kind(settings): settings for settings in cells}.values():
+        for settings in {self._kind(settings): settings for settings in cells}.values():
             for metric in self._metrics:
                 if metric.applies(self.options(settings)):
                     if self.uses_demo_parser and metric.name in _PARSING_METRICS:
@@ -39,15 +42,30 @@ class Availability:
         vars(self).pop("_examine", None)  # its cache
 
     def options(self, settings: Mapping[str, Any]) -> MetricOptions:
-        return self._options(*_kind(settings))
+        return self._options(*self._kind(settings))
 
     def of(self, trial: Trial) -> dict[str, dict[str, str]]:
         """The trial's `signatures`, and the metrics that are `unavailable` with their reasons."""
         if not trial.models and not trial.problem:
             return {}  # it waits for a search
         is_narrow = min(trial.settings["decode.beam"], trial.settings["decode.n_best"]) < _RECALL_DEPTH
-        signatures, unavailable = self._examine(_kind(trial.settings), is_narrow)
+        signatures, unavailable = self._examine(self._kind(trial.settings), is_narrow)
         return {"signatures": signatures if trial.models else {}, "unavailable": unavailable}
+
+    def steering(self, settings: Mapping[str, Any], stage: Stage) -> list[list[str]]:
+        """What identifies the metrics that stop or reward a stage. BLEU and CIDEr are in its revision."""
+        found = []
+        for name, split in METRIC_SETTINGS.items():
+            if stage_of(name) == stage and settings.get(name, "bleu") not in ("bleu", "cider"):
+                metric, digest = self._registry.metrics[settings[name]], None
+                if metric.needs_photographs:
+                    digest = self._photographs.digest(settings.get("heldout"), split)
+                found.append([name, metric.signature(MetricOptions(photographs=digest))])
+        return found
+
+    def _kind(self, settings: Mapping[str, Any]) -> Kind:
+        tags = settings["tags"] if settings["planning"] in ("sequential", "interleave") else None
+        return settings.get("heldout"), tags, self._registry.models[settings["model"]].ranks
 
     def _options(self, heldout: str | None, tags: str | None, ranks: bool) -> MetricOptions:
         syntax = self._sources.syntax
@@ -55,8 +73,12 @@ class Availability:
             with suppress(DamagedError):  # not fitted yet, or to be fitted again
                 folder = local_folder(self._store, DEMO_PARSER)
                 syntax = replace(syntax, parser=folder, ccg=syntax.ccg or folder)
+        digest = None
+        if any(metric.needs_photographs for metric in self._metrics):
+            with suppress(InputError):  # `_examine` gives the cause
+                digest = self._photographs.digest(heldout, "val", "test")
         return MetricOptions(
-            syntax, self._sources.pairs(heldout), tags, ranks, self._sources.config.bertscore_model
+            syntax, self._sources.pairs(heldout), tags, ranks, self._sources.config.bertscore_model, digest
         )
 
     @cached_method
@@ -70,6 +92,8 @@ class Availability:
         for metric in self._metrics:
             if metric.applies(options) and not (awaits_parser and metric.name in _PARSING_METRICS):
                 try:
+                    if metric.needs_photographs:
+                        self._photographs.digest(kind[0], "val", "test")
                     signatures[metric.name] = metric.signature(options)
                 except InputError as error:
                     unavailable[metric.name] = str(error)
@@ -77,8 +101,3 @@ class Availability:
             depth = _RECALL_DEPTH
             unavailable["recall"] = f"Recall@{depth} needs decode.beam and decode.n_best of at least {depth}."
         return signatures, unavailable
-
-
-def _kind(settings: Mapping[str, Any]) -> Kind:
-    has_tags = settings["planning"] in ("sequential", "interleave")
-    return settings.get("heldout"), settings["tags"] if has_tags else None, settings["model"] == "butr"

@@ -6,8 +6,8 @@ from itertools import product
 from typing import Any
 
 from search_spaces.file.schema import Sweep
+from trainable.registry.cells import resolve
 from trainable.settings.definitions import GATES, Settings
-from trainable.settings.recipes import resolve
 
 
 @dataclass(eq=False)
@@ -42,7 +42,7 @@ def expand(sweep: Sweep) -> list[Cell]:
             for assigned in [given | {"self_critical": "none"}, given] if has_parent else [given]:
                 free = {name: values for name, values in gates.items() if name not in assigned}
                 variants = [
-                    resolve(assigned | dict(zip(free, values, strict=True)))
+                    resolve(assigned | dict(zip(free, values, strict=True)), sweep.code.registry)
                     for values in product(*free.values())
                 ]
                 settings = max(variants, key=lambda variant: len(variant.used.keys() & assigned.keys()))

@@ -36,6 +36,8 @@ class EarlyStops:
         """A study that judged such a model starts again."""
         if self._store.first_format != 1 or study.stage == "decode":
             return study.key
+        if study.settings[f"{study.stage}.metric"] not in ("bleu", "cider"):  # format 1 had no others
+            return study.key
         name = f"{study.stage}.max_epochs"
         for attempt in study.attempts:
             epochs = len(attempt.curve) - (study.stage == "self_critical")  # which validates its start
@@ -53,9 +55,8 @@ class EarlyStops:
             history = self._store.read_json(done_path(key), must_exist=True)["history"]
         except DamagedError:
             return False
-        return bool(
-            history[-1]["epoch"] < max_epochs and max(each["score"] for each in history) < LEAST_SCORE
-        )
+        best = max(each[name] for each in history for name in ("score", "Bleu_4"))
+        return bool(history[-1]["epoch"] < max_epochs and best < LEAST_SCORE)
 
 
 def _renewed(key: str) -> str:

@@ -15,7 +15,7 @@ def differing(axes: Sequence[str], trials: Sequence[Mapping[str, Any]]) -> list[
     chosen = [axis for axis in dict.fromkeys(axes) if len({trial.get(axis) for trial in trials}) > 1]
     distinct = len({frozenset(trial.items()) for trial in trials})
     groups = [tuple(trial.get(name) for name in chosen) for trial in trials]
-    for name in DEFINITIONS:
+    for name in dict.fromkeys([*DEFINITIONS, *(name for trial in trials for name in trial)]):
         if len(set(groups)) == distinct:
             break
         finer = [(*group, trial.get(name)) for group, trial in zip(groups, trials, strict=True)]

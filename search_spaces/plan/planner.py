@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from math import prod
 from typing import Any
 
@@ -16,9 +16,9 @@ from search_spaces.plan.trials import Plan, Study, Trial
 from trainable.errors import InputError
 from trainable.keys import key_of
 from trainable.preparation.sources import Sources
-from trainable.settings.definitions import GATES, STAGE_OF, STAGES, Settings, Stage
-from trainable.settings.identity import stage_keys
-from trainable.settings.recipes import resolve
+from trainable.registry.cells import resolve
+from trainable.registry.identity import stage_keys
+from trainable.settings.definitions import GATES, STAGES, Settings, Stage, stage_of
 from trainable.settings.revisions import REVISED_BY
 from trainable.store import Store
 from trainable.workspace.cache import cached_method
@@ -60,7 +60,9 @@ class Planner:
         self.sweep, self.sources, self.store, self.filters = sweep, sources, store, filters or {}
         self.command, self.origin = command, origin
         self.splits = ("val", "test") if test else ("val",)
-        self.availability, self._early_stops = Availability(sources, store, sweep.metrics), EarlyStops(store)
+        self.registry, self._early_stops = sweep.code.registry, EarlyStops(store)
+        self._plugins = self.registry.to_json()
+        self.availability = Availability(sources, store, sweep.metrics, self.registry)
         self._all_cells = _cells(sweep, sources)
         if searched := self.filters.keys() & sweep.search.keys():
             raise InputError(f"--only: {searched.pop()} is searched. Use --set to fix its value.")
@@ -96,17 +98,18 @@ class Planner:
             problems=tuple(dict.fromkeys(t.problem for t in (*extremes, *trials.values()) if t.problem)),
             origin=self.origin,
             leaks=self._leaks,
+            plugins=self._plugins,
         )
 
     @cached_method
     def _trial(self, values: Values) -> Trial:
-        return self.trial_of(resolve(dict(values)))
+        return self.trial_of(resolve(dict(values), self.registry))
 
     def _row(self, cell: Cell, state: SweepState, listing: _Listing) -> Trial:
         """Also lists what the row needs: for each stage that has searched settings, a study."""
         chosen: Values = ()
         root = None
-        for stage in (stage for stage in STAGES if any(STAGE_OF[name] == stage for name in cell.searched)):
+        for stage in (stage for stage in STAGES if any(stage_of(name) == stage for name in cell.searched)):
             study = state.study(self._study(cell, stage, chosen))
             if (key := self._early_stops.study_key(study)) != study.key:
                 study = state.study(replace(study, key=key))
@@ -134,7 +137,7 @@ class Planner:
     @cached_method
     def _study(self, cell: Cell, stage: Stage, chosen: Values) -> Study:
         space: dict[str, Range] = {
-            name: self.sweep.search[name] for name in cell.searched if STAGE_OF[name] == stage
+            name: self.sweep.search[name] for name in cell.searched if stage_of(name) == stage
         }
         corner = (*_anchor(cell, stage, chosen), *((name, span.extremes[0]) for name, span in space.items()))
         example = self._trial(corner)
@@ -171,16 +174,21 @@ class Planner:
 
     def trial_of(self, settings: Settings) -> Trial:
         """With its keys, and nothing of its state."""
-        data = self._data(settings.heldout, settings.tag_set, settings.model == "ort")
-        if isinstance(data, str):
-            return Trial(key_of("without data", settings.used), settings.used, problem=data)
-        identity, evaluations, splits = data
-        keys, is_tested = stage_keys(settings, identity, self._early_stops.model_key), "test" in self.splits
+        needs_boxes = self.registry.models[settings.model].needs_boxes
+        data = self._data(settings.heldout, settings.tag_set, settings.model if needs_boxes else None)
+        try:
+            if isinstance(data, str):
+                raise InputError(data)
+            (identity, evaluations, splits), is_tested = data, "test" in self.splits
+            steering = partial(self.availability.steering, settings.used)
+            keys = stage_keys(settings, identity, self._early_stops.model_key, self.registry, steering)
+        except InputError as error:
+            return Trial(key_of("without data", settings.used), settings.used, problem=str(error))
         return Trial(keys.trial, settings.used, keys.models, evaluations, splits=splits, is_tested=is_tested)
 
     @cached_method
     def _data(
-        self, heldout: str | None, tag_set: str | None, needs_boxes: bool
+        self, heldout: str | None, tag_set: str | None, needing_boxes: str | None
     ) -> tuple[Any, dict[str, str], dict[str, str]] | str:
         """What training reads, the evaluations' names and the splits' paths; or why the data cannot serve."""
         if self._corpus_problem:
@@ -188,8 +196,8 @@ class Planner:
         sources = self.sources
         try:
             identity = sources.training_identity(heldout, tag_set)
-            if needs_boxes and not sources.has_boxes():
-                return "The model ort needs boxes, and the features have none. Set data.boxes."
+            if needing_boxes and not sources.has_boxes():
+                return f"The model {needing_boxes} needs boxes, and the features have none. Set data.boxes."
             names = {split: sources.evaluation_name(heldout, split) for split in self.splits}
         except InputError as error:
             return str(error)

@@ -7,8 +7,9 @@ from typing import Any
 
 from search_spaces.plan.labels import label
 from trainable.keys import key_of
+from trainable.registry.identity import StageKeys
+from trainable.registry.registry import BUILT_IN, Registry
 from trainable.settings.definitions import Stage
-from trainable.settings.identity import StageKeys
 from trainable.store import FORMAT_VERSION
 from trainable.workspace.records import Record, State
 
@@ -85,7 +86,7 @@ class Attempt:
 
     values: dict[str, Any]
     state: State = "pending"
-    curve: Sequence[float] = ()  # validation scores, up to the verdict
+    curve: Sequence[float] = ()  # validation scores up to the verdict, negated if lower is better
 
     @property
     def objective(self) -> float | None:
@@ -135,7 +136,12 @@ class Plan:
     origin: str = ""  # tells it from other sweeps of the same name
     prepared: Sequence[str] = ()  # in a manifest: the stored data that its trials read
     leaks: dict[str, int] = field(default_factory=dict)  # published split -> images that spell a pair
+    plugins: Sequence[dict[str, Any]] = ()  # the declarations of the user's code, from `Registry.to_json`
     format: int = FORMAT_VERSION  # of the store, when it was run
+
+    @property
+    def registry(self) -> Registry:
+        return Registry.from_json(self.plugins) if self.plugins else BUILT_IN
 
     @property
     def overrides(self) -> list[str]:

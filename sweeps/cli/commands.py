@@ -90,6 +90,7 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """List the trials, their cost, and what would stop them."""
+    from search_spaces.manifests import changed_code
     from sweeps.cli.display import Display
     from sweeps.cli.listing import plan_lines, trial_json
     from sweeps.request import Request
@@ -101,13 +102,41 @@ def plan(
     if as_json:
         print(json.dumps([trial_json(planned, trial) for trial in planned.trials]))
     else:
-        print("\n".join(plan_lines(planned, Forecaster(planner.sources).remaining(planned))))
+        print(
+            "\n".join(plan_lines(planned, Forecaster(planner.sources, planner.registry).remaining(planned)))
+        )
+        for sentence in changed_code(planner.store, planned):
+            print(sentence)
     problems, problems_here = planned_problems(planner, planned)
     for problem in problems:
         print(f"Would stop the run: {problem}", file=sys.stderr)
     for problem in problems_here:
         print(f"Would stop the run on this machine: {problem}", file=sys.stderr)
     if problems and planned.data:  # looking at a preset before giving it data is no mistake
+        raise typer.Exit(2)
+
+
+@app.command()
+def check(
+    plugins: Annotated[list[Path], typer.Argument(help="Python files or packages.", metavar="PLUGIN...")],
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", help="Change a model's setting.", metavar="KEY=VALUE")
+    ] = None,
+    feature_width: Annotated[
+        int, typer.Option(min=1, max=65_536, help="Of the made-up regions.")
+    ] = api.FEATURE_WIDTH,
+) -> None:
+    """Test your own models, metrics and tag sets."""
+    from sweeps.scheduling.plugin_checks import check_files
+
+    has_failed = False
+    for declared, contracts, fault in check_files(plugins, overrides or (), feature_width):
+        if fault:
+            print(f"Error: {fault}", file=sys.stderr)
+        else:
+            print(f"The {declared.KIND} {declared.name} passes: {', '.join(contracts)}.")
+        has_failed |= bool(fault)
+    if has_failed:
         raise typer.Exit(2)
 
 
@@ -197,18 +226,27 @@ def score(
     ] = None,
     parser: Annotated[Path | None, typer.Option(help="A Stanza model folder.")] = None,
     training: Annotated[list[Path] | None, typer.Option(help="Training captions, for novelty.")] = None,
+    plugins: Annotated[
+        list[Path] | None,
+        typer.Option("--plugin", "--plugins", help="A file with your own metrics. May be repeated."),
+    ] = None,
+    images: Annotated[
+        Path | None, typer.Option(help="The photographs, for a metric that reads them.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Score anybody's captions."""
     from sweeps.cli.display import Display
     from sweeps.cli.listing import score_lines
     from trainable.metrics.results_file import score_file
+    from trainable.registry.reading import Plugins
 
     if len(results) > 2:
         raise InputError(f"{len(results)} results files were given. Give one, or two to compare.")
     display, names = Display(), None if metrics is None else _split(metrics)
+    own = list(Plugins(plugins or ()).registry.own_metrics.values())
     scored = [
-        score_file(file, references, names, _split(pairs or ""), parser, training or (), display)
+        score_file(file, references, names, _split(pairs or ""), parser, training or (), display, own, images)
         for file in results
     ]
     for metric, reason in scored[0].missing.items():
@@ -235,13 +273,15 @@ def caption(
     ],
     workspace: Workspace = api.WORKSPACE,
     best: Annotated[int, typer.Option(min=1, help="Captions for each image, up to decode.n_best.")] = 1,
+    trust_code: Annotated[bool, typer.Option("--trust-code", help="Run a plugin's stored code.")] = False,
 ) -> None:
     """Caption images with a trained trial, showing their tags under the words."""
     from sweeps.cli.listing import caption_lines
     from trainable.store import Store
     from trainable.trial.inference import caption_images
 
-    for image, captions in zip(images, caption_images(Store(workspace), trial, images), strict=True):
+    captioned = caption_images(Store(workspace), trial, images, trust_code)
+    for image, captions in zip(images, captioned, strict=True):
         print(image, *(f"  {line}" for found in captions[:best] for line in caption_lines(found)), sep="\n")
 
 

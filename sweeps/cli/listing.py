@@ -74,6 +74,8 @@ def plan_lines(plan: Plan, forecast: Forecast) -> Iterator[str]:
             f"{duration(forecast.core_seconds)} of one core, or {duration(forecast.gpu_seconds)} of an H100"
         )
         yield f"Time: roughly {times}, if no trial stops early."
+    if forecast.uncounted:
+        yield f"{forecast.uncounted:,} trial(s) have no estimate until one with the same model finishes."
     if forecast.disk_bytes:
         yield f"Disk: roughly {size(forecast.disk_bytes)} more."
     for metric, reason in plan.unavailable.items():

@@ -10,11 +10,11 @@ from typing import Any
 from search_spaces.plan.labels import label
 from search_spaces.plan.planner import Planner
 from search_spaces.plan.trials import Plan
-from sweeps.scheduling.forecast import shaping_settings
+from sweeps.scheduling.forecast import fewest_parameters
 from sweeps.units import size
 from trainable.machine import card_bytes, memory_bytes
-from trainable.settings.estimates import CHECKPOINT_BYTES, TRAINING_BYTES, WEIGHT_BYTES, least_parameters
-from trainable.settings.recipes import restore
+from trainable.settings.definitions import restore
+from trainable.settings.estimates import CHECKPOINT_BYTES, TRAINING_BYTES, WEIGHT_BYTES
 from trainable.workspace.paths import done_path, model_folder
 
 _SIZES = ("net.width", "net.embedding", "net.attention", "net.joint", "net.layers", "net.feedforward")
@@ -115,7 +115,7 @@ def _is_trained(planner: Planner, model: _Model) -> bool:
 
 def _unfinished(planner: Planner, plan: Plan) -> Iterator[_Model]:
     def model(settings: dict[str, Any], key: str | None = None) -> _Model:
-        return _Model(settings, least_parameters(shaping_settings(settings)), key)
+        return _Model(settings, fewest_parameters(settings, planner.registry), key)
 
     def undecided(settings: dict[str, Any]) -> list[str]:
         return [name for name in _SIZES if settings.get(name, "unused") is None]

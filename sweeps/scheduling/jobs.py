@@ -10,7 +10,7 @@ from search_spaces.plan.trials import Trial
 from sweeps.scheduling.shipped_models import ship
 from trainable.errors import InputError
 from trainable.preparation.preparer import Preparer
-from trainable.settings.recipes import restore
+from trainable.settings.definitions import restore
 from trainable.syntax.annotators.dispatch import LocalWorkers
 from trainable.syntax.sources import SyntaxSources
 from trainable.trial.job import Job
@@ -20,7 +20,9 @@ from trainable.workspace.ownership import take_ownership
 class Jobs:
     def __init__(self, planner: Planner, workers: LocalWorkers, is_distributed: bool = False) -> None:
         self._planner, self._is_distributed = planner, is_distributed
-        self._preparer = Preparer(planner.sources, planner.store, workers)
+        self._preparer = Preparer(
+            planner.sources, planner.store, workers, planner.registry, planner.sweep.metrics
+        )
         self._paths: dict[str, list[str]] = {}  # by trial
 
     def prepare(self, trials: Sequence[Trial]) -> None:
@@ -53,6 +55,7 @@ class Jobs:
             model_folders=self._model_folders(options.syntax) if self._is_distributed else {},
             extractor=backbone.description() if backbone else None,
             checkpoint_seconds=planner.sweep.checkpoint_seconds,
+            plugins=planner.registry.used_by(trial.settings, trial.signatures).to_json(),
             token=take_ownership(planner.store, trial.models[0]),
         )
 

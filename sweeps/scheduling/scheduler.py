@@ -211,7 +211,7 @@ class Scheduler:
             attempt = studies.ask(study)
         else:
             trial = self._trials[study.trial_keys[number]]
-            attempt = studies.judge(study, number, trial)
+            attempt = studies.judge(study, number, trial, self._planner.registry)
             if attempt.state == "pending":
                 if trial.models and trial.key not in self._ended:
                     return False

@@ -17,8 +17,8 @@ from pydantic import ValidationError
 from search_spaces.plan.trials import Attempt, Study, Trial
 from trainable.errors import InputError
 from trainable.keys import seed_of
-from trainable.settings.definitions import SCORE_KEYS
-from trainable.settings.recipes import restore
+from trainable.registry.registry import BUILT_IN, Registry
+from trainable.settings.definitions import restore
 
 _RANDOM_STARTS = 4  # where the sweep names no first values
 _UNPRUNED_EPOCHS = 3
@@ -55,15 +55,15 @@ def _is_valid(study: Study, values: dict[str, Any]) -> bool:
     return True
 
 
-def judge(study: Study, number: int, trial: Trial) -> Attempt:
+def judge(study: Study, number: int, trial: Trial, registry: Registry = BUILT_IN) -> Attempt:
     """Attempt `number` in the light of its trial's record: pruned, finished, or still pending."""
     values, record = study.attempts[number].values, trial.record
     if record is None:
         return Attempt(values)
     if study.stage == "decode":
-        metric = trial.settings.get("self_critical.metric", trial.settings["train.metric"])
-        score = trial.scores().get(SCORE_KEYS[metric])
-        return Attempt(values) if score is None else Attempt(values, "finished", [score])
+        metric = registry.selector(trial.settings, study.stage)
+        score = trial.scores().get(metric.main)
+        return Attempt(values) if score is None else Attempt(values, "finished", [metric.sign * score])
     history = record.history.get(study.stage, [])
     curve = [epoch["score"] for epoch in history]
     with _replayed(study, number) as replayed:

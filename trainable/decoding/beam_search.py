@@ -53,7 +53,7 @@ class BeamSearch:
         # A rolling hash of a sentence's characters, modulo 2**64: hash × factor + term for each token.
         pairs = [_hash_terms(text) for text in layout.vocabulary.surfaces]
         table = torch.tensor(pairs, dtype=torch.uint64).view(torch.int64)
-        self._hashing = table.to(model.output.weight.device)
+        self._hashing = table.to(model.device)
 
     @torch.no_grad()
     def __call__(self, encoded: Encoded, width: int, n_best: int) -> Hypotheses:

@@ -6,9 +6,8 @@ import numpy as np
 import torch
 
 from trainable.decoding.beam_search import BeamSearch
-from trainable.models.butr import Butr
 from trainable.models.inputs import Regions, Sequences
-from trainable.models.protocol import Captioner, Encoded
+from trainable.models.protocol import Captioner, Encoded, Ranker
 from trainable.preparation.region_loader import RegionLoader
 from trainable.text.planning import Caption, Layout
 from trainable.text.vocabulary import END, PAD
@@ -24,7 +23,7 @@ class Describer:
     ) -> None:
         self._model, self._layout, self._search = model, layout, BeamSearch(model, layout)
         self._beam, self._n_best = beam, min(n_best, beam)
-        self._ranker = model if rerank and isinstance(model, Butr) else None
+        self._ranker = model if rerank and isinstance(model, Ranker) else None
 
     def split(self, loader: RegionLoader) -> list[list[Caption]]:
         """Each image's distinct captions, best first."""
@@ -38,7 +37,7 @@ class Describer:
             tokens = self._reranked(self._ranker, encoded, tokens)
         return [self._distinct(rows) for rows in tokens[:, : self._n_best].tolist()]
 
-    def _reranked(self, ranker: Butr, encoded: Encoded, tokens: torch.Tensor) -> torch.Tensor:
+    def _reranked(self, ranker: Ranker, encoded: Encoded, tokens: torch.Tensor) -> torch.Tensor:
         sentences = ranker.sentence_vectors(Sequences.opened(self._layout.opening, tokens))
         similarity = (sentences @ encoded["image"][..., None])[..., 0]  # [images, hypotheses], -1 to 1
         similarity -= 4 * (tokens != END).all(2) + 4 * (

@@ -1,7 +1,7 @@
 """From hidden states to the best next tokens, without sorting the whole vocabulary."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from trainable.models.protocol import Captioner, widened
 from trainable.text.planning import Layout
@@ -14,12 +14,12 @@ class NextToken:
     """A model's output layer as it is now, padded to whole blocks of tokens that are never chosen."""
 
     def __init__(self, model: Captioner, layout: Layout) -> None:
-        self._weight, self._bias = model.padded_output(_BLOCK)
-        self._banned = torch.tensor(layout.banned, device=self._weight.device)
+        self._output = model.output_layer(_BLOCK)
+        self._banned = torch.tensor(layout.banned, device=model.device)
 
     def logits(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """Logits [rows, padded vocabulary], -inf where banned, and the model's own normalisers [rows]."""
-        logits = nn.functional.linear(hidden, self._weight, self._bias)
+        logits = self._output(hidden)
         size = len(logits) if logits.is_cuda else max(8, 2**17 // logits.shape[1])  # stays in the cache
         # log_softmax is one fused kernel where logsumexp is several, and any column gives the normaliser.
         ends = torch.cat([widened(rows).log_softmax(1)[:, END].clone() for rows in logits.split(size)])

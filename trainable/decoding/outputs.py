@@ -6,9 +6,8 @@ import torch
 from trainable.decoding.captioning import Describer, region_batches
 from trainable.metrics.inputs import Outputs
 from trainable.metrics.retrieval import retrieval_ranks
-from trainable.models.butr import Butr
 from trainable.models.inputs import Sequences
-from trainable.models.protocol import Captioner
+from trainable.models.protocol import Captioner, Ranker
 from trainable.preparation.prepared import TokenSequences
 from trainable.preparation.region_loader import RegionLoader
 from trainable.settings.definitions import Settings
@@ -30,7 +29,7 @@ def generate_outputs(
 ) -> Outputs:
     found = final_describer(model, layout, settings).split(loader)
     text_ranks = image_ranks = None
-    if isinstance(model, Butr) and references is not None:
+    if isinstance(model, Ranker) and references is not None:
         text_ranks, image_ranks = _ranks(model, loader, references)
     return Outputs(
         captions=[[caption.text for caption in captions] for captions in found],
@@ -44,7 +43,7 @@ def generate_outputs(
 
 @torch.no_grad()
 def _ranks(
-    model: Butr, loader: RegionLoader, references: TokenSequences
+    model: Ranker, loader: RegionLoader, references: TokenSequences
 ) -> tuple[list[int], list[list[int]]]:
     images = torch.cat([model.encode(regions)["image"] for regions in region_batches(loader)])
     count = len(references.images)

@@ -17,7 +17,7 @@ def sample(
     next_token = NextToken(model, layout)
     state = [part.repeat_interleave(count, 0) for part in model.begin(encoded)]
     images = len(next(iter(encoded.values())))
-    tokens = torch.full((images, count), layout.opening, device=model.output.weight.device)
+    tokens = torch.full((images, count), layout.opening, device=model.device)
     ended = torch.zeros_like(tokens, dtype=torch.bool)
     drawn = []
     for position in range(layout.max_steps):

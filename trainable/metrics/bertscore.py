@@ -5,6 +5,7 @@ from pathlib import Path
 
 from trainable.errors import InputError
 from trainable.metrics.bert_settings import LAYER, THRESHOLD
+from trainable.metrics.declaration import metric
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.metric import Metric, Statistics
 
@@ -13,9 +14,8 @@ _VOCABULARIES = ("tokenizer.json", "vocab.txt")
 _FILES = (_CONFIG, _WEIGHTS, *_VOCABULARIES, "tokenizer_config.json")
 
 
+@metric("bertscore")
 class BertScore(Metric):
-    name = "bertscore"
-
     def fetch(self, options: MetricOptions) -> None:
         from huggingface_hub import snapshot_download
 

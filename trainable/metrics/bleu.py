@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trainable.metrics.declaration import metric
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.metric import TOKENIZER, Floats, Metric, Statistics
 from trainable.metrics.ngrams import ORDERS, ReferenceNgrams, Words
@@ -23,8 +24,9 @@ class Bleu:
         return BleuMetric().summarize(_counts(self._ngrams, candidates))["Bleu_4"]
 
 
+@metric("bleu")
 class BleuMetric(Metric):
-    name = "bleu"
+    main = "Bleu_4"
 
     def settings(self, options: MetricOptions) -> dict[str, object]:
         return {"tok": TOKENIZER, "reflen": "closest"}

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trainable.metrics.declaration import metric
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.metric import TOKENIZER, Floats, Metric, Statistics, ratio
 from trainable.metrics.ngrams import ORDERS, Integers, ReferenceNgrams, Words
@@ -23,8 +24,9 @@ class CiderD:
         return _scores(self._ngrams, candidates, np.asarray(images, np.int64))
 
 
+@metric("cider")
 class CiderMetric(Metric):
-    name = "cider"
+    main = "CIDEr"
 
     def settings(self, options: MetricOptions) -> dict[str, object]:
         return {"tok": TOKENIZER, "variant": "D", "sigma": _SIGMA, "df": "scored-images"}

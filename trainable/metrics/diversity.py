@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainable.errors import InputError
+from trainable.metrics.declaration import metric
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.metric import TOKENIZER, Floats, Metric, Statistics, mean, ratio
 from trainable.text.tokenizer import tokenize
@@ -20,10 +21,9 @@ _AVERAGED: tuple[str, ...] = ("Length", "Novel")
 _ARTICLES = frozenset({"a", "an", "the"})
 
 
+@metric("diversity")
 class Diversity(Metric):
     """Novelty and coverage need the training captions, and local recall a tagger; the rest need nothing."""
-
-    name = "diversity"
 
     def settings(self, options: MetricOptions) -> dict[str, object]:
         return {"tok": TOKENIZER, "block": _BLOCK, "tagger": _tagger(options) or "none"}

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from trainable.metrics.declaration import metric
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.metric import TOKENIZER, Metric, Statistics
 
@@ -12,9 +13,8 @@ _DANGLING = frozenset(
 )
 
 
+@metric("faults")
 class Faults(Metric):
-    name = "faults"
-
     def settings(self, options: MetricOptions) -> dict[str, object]:
         return {"tok": TOKENIZER}
 

@@ -1,7 +1,7 @@
 """What every metric is given: the images' references, a system's outputs, and the settings."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -10,6 +10,8 @@ from trainable.syntax.concept_pairs import ConceptPair
 from trainable.text.tokenizer import tokenize, tokenize_for_scoring
 
 if TYPE_CHECKING:
+    from PIL.Image import Image
+
     from trainable.syntax.sources import SyntaxSources
 
 Prepared = TypeVar("Prepared")
@@ -22,7 +24,14 @@ class Evaluation:
     image_ids: list[str]
     references: list[list[str]]  # image -> raw text
     training_captions: list[str] | None = None
+    photograph: Callable[[str], "Image"] | None = None  # opens one by its image's id
+    shared: dict[Hashable, Any] = field(default_factory=dict, repr=False, compare=False)  # with its subsets
     _prepared: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def subset(self, images: Sequence[int]) -> "Evaluation":
+        """An image may be named several times."""
+        ids, references = ([each[image] for image in images] for each in (self.image_ids, self.references))
+        return replace(self, image_ids=ids, references=references)  # type: ignore[arg-type]
 
     def prepared(self, key: Hashable, prepare: Callable[[], Prepared]) -> Prepared:
         """The result of `prepare`, which runs once for each `key`."""
@@ -93,3 +102,4 @@ class MetricOptions:
     tag_set: str | None = None  # when the outputs carry tags
     ranks: bool = False  # whether the outputs carry retrieval ranks
     bertscore_model: str = "google-bert/bert-base-uncased"  # a hub name or a folder
+    photographs: str | None = None  # a digest of those that could be scored, if a metric reads them

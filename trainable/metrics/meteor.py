@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainable.errors import InputError
+from trainable.metrics.declaration import metric
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.java import Jvm, java_version, toolkit_file
 from trainable.metrics.metric import TOKENIZER, Floats, Metric, Statistics, ratio
@@ -25,10 +26,11 @@ _LENGTHS, _FUNCTION_WORDS, _STAGES, _CHUNKS, _MATCHED = slice(2), slice(2, 4), s
 _COUNTS = 23
 
 
+@metric("meteor")
 class Meteor(Metric):
     """Its JVM takes seconds to load, so it is started on first use and kept for the life of the process."""
 
-    name = "meteor"
+    main = "METEOR"
 
     def __init__(self, patience_seconds: float = 300) -> None:
         self._patience_seconds = patience_seconds

@@ -16,6 +16,9 @@ TOKENIZER = "ptb-1"  # change it whenever the tokeniser's output changes
 class Metric(ABC):
     name: str
     revision = 1  # bump it whenever the statistics would change
+    main = ""  # the key of the score that can stop training, or be its reward
+    sign = 1  # -1 where a lower `main` is better
+    needs_photographs = False
     needs = ""  # what a metric that does not always apply is waiting for
 
     def applies(self, options: MetricOptions) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainable.keys import key_of
+from trainable.metrics.declaration import metric
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.metric import TOKENIZER, Floats, Metric, Statistics, ratio
 from trainable.syntax.concept_pairs import describe
@@ -17,10 +18,10 @@ _MOST_IMPORTANT = 5
 _NEVER = np.iinfo(np.int32).max
 
 
+@metric("recall")
 class PairRecall(Metric):
     """An image's importance for a pair is the number of its references that express the pair."""
 
-    name = "recall"
     needs = "concept pairs (--pairs)"
 
     def applies(self, options: MetricOptions) -> bool:

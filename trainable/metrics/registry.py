@@ -1,36 +1,28 @@
-"""Every metric by name, and how the papers print its scores."""
+"""The built-in metrics by name, and how the papers print their scores."""
 
 from dataclasses import dataclass
 
-from trainable.metrics.bertscore import BertScore
-from trainable.metrics.bleu import BleuMetric
-from trainable.metrics.cider import CiderMetric
-from trainable.metrics.diversity import Diversity
-from trainable.metrics.faults import Faults
-from trainable.metrics.meteor import Meteor
+from trainable.metrics import (
+    bertscore,
+    bleu,
+    cider,
+    diversity,
+    faults,
+    meteor,
+    pair_recall,
+    retrieval,
+    rouge,
+    spice,
+    tag_accuracy,
+)
+from trainable.metrics.declaration import DeclaredMetric
 from trainable.metrics.metric import Metric
-from trainable.metrics.pair_recall import PairRecall
-from trainable.metrics.retrieval import DEPTHS, Retrieval
-from trainable.metrics.rouge import Rouge
-from trainable.metrics.spice import Spice
-from trainable.metrics.tag_accuracy import TagAccuracy
+from trainable.metrics.retrieval import DEPTHS
+from trainable.plugins.declaration import declared_in
 
-METRICS: dict[str, Metric] = {
-    metric.name: metric
-    for metric in (
-        BleuMetric(),
-        Rouge(),
-        CiderMetric(),
-        Meteor(),
-        Spice(),
-        PairRecall(),
-        BertScore(),
-        Retrieval(),
-        Diversity(),
-        TagAccuracy(),
-        Faults(),
-    )
-}
+_OVERLAP = (bleu, rouge, cider, meteor, spice)
+_OTHERS = (pair_recall, bertscore, retrieval, diversity, tag_accuracy, faults)
+METRICS = {each.name: each.build() for each in declared_in(DeclaredMetric, *_OVERLAP, *_OTHERS)}
 
 
 @dataclass(frozen=True)
@@ -39,7 +31,7 @@ class Headline:
     label: str  # the papers' column heading
     factor: float = 100  # from our scale to theirs
     higher_is_better: bool | None = True  # None where neither direction is better
-    decimals: int = 1
+    decimals: int | None = 1  # None where the scale is unknown
 
 
 HEADLINES: dict[str, Headline] = {
@@ -69,6 +61,13 @@ HEADLINES: dict[str, Headline] = {
 
 
 def headline_of(key: str) -> Headline:
-    """How to show any score. `Recall@1` and `SPICE/colour` are shown like their headlines."""
+    """How to show any score. `SPICE/colour` is shown like its headline, and a user's score as it is."""
     name = key.partition("/")[0]
-    return Headline("recall", name.replace("Recall", "R")) if name.startswith("Recall@") else HEADLINES[name]
+    if name.startswith("Recall@"):
+        return Headline("recall", name.replace("Recall", "R"))
+    return HEADLINES.get(name) or Headline(name, name, factor=1, higher_is_better=None, decimals=None)
+
+
+def aggregator(name: str) -> Metric:
+    """Enough of a metric to resample its statistics. A user's is a mean, which needs none of its code."""
+    return METRICS.get(name) or DeclaredMetric(name=name).build()

@@ -2,22 +2,24 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from trainable.corpus.captions import MAX_CAPTION_CHARACTERS, images_by_name, read_captions
+from trainable.corpus.features.photographs import find_photographs, read_upright
 from trainable.corpus.image_ids import image_id, some_of
 from trainable.corpus.text_files import parse_json, read_text
-from trainable.errors import InputError
+from trainable.errors import InputError, PluginError
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
-from trainable.metrics.metric import Statistics
+from trainable.metrics.metric import Metric, Statistics
 from trainable.metrics.pair_recall import DEPTH
 from trainable.metrics.registry import HEADLINES, METRICS
 from trainable.progress import SILENT, Progress
 from trainable.syntax.concept_pairs import resolve_pairs
 from trainable.syntax.sources import SyntaxSources
 from trainable.text.tokenizer import MAX_CAPTION_WORDS
+from trainable.workspace.digests import digest_files
 
 _SHAPE = '[{"image_id": 42, "caption": "a dog"}, ...], or with "captions": ["best", "next", ...]'
 _ON_REQUEST = frozenset({"bertscore"})  # a download, and a minute for every few thousand images
@@ -41,12 +43,15 @@ def score_file(
     parser: Path | None = None,
     training: Sequence[Path] = (),
     progress: Progress = SILENT,
+    own_metrics: Sequence[Metric] = (),
+    images: Path | None = None,
 ) -> FileScores:
     """Without `metrics`, all that apply but BERTScore. One that cannot be computed here goes in `missing`."""
     if parser is not None and not parser.is_dir():
         raise InputError(f"{parser} is not a folder. --parser takes a folder of Stanza models.")
     options = MetricOptions(SyntaxSources(parser=parser), resolve_pairs(pairs))
-    names = _choose(metrics, options)
+    available = METRICS | {metric.name: metric for metric in own_metrics}
+    names = _choose(metrics, options, available)
     entries = _read_entries(results)
     known = read_captions(references)
     by_name = images_by_name(known)
@@ -68,6 +73,11 @@ def score_file(
     evaluation = Evaluation(ids, [list(by_name[image].captions) for image in ids], seen)
     outputs = Outputs([captions[image] for image in ids])
 
+    if images is not None and any(available[name].needs_photographs for name in names):
+        files = dict(zip(ids, find_photographs(images, [by_name[image] for image in ids]), strict=True))
+        evaluation = replace(evaluation, photograph=lambda image: read_upright(files[image]))
+        options = replace(options, photographs=digest_files(list(files.values()), progress))
+
     scores = FileScores(ids, len(known) if len(ids) < len(known) else None)
     if scores.subset_of:
         progress.note(f"Scoring a subset: {len(ids):,} of the {len(known):,} images that have references.")
@@ -76,11 +86,13 @@ def score_file(
     if "recall" in names and (most := max(map(len, outputs.captions))) < DEPTH:
         progress.note(f"Recall@{DEPTH} is understated: no image has more than {most} caption(s).")
     for name in progress.track(names, "Scoring", len(names)):
-        metric = METRICS[name]
+        metric = available[name]
         try:
             metric.fetch(options)
             signature = metric.signature(options)
             statistics = metric.statistics(evaluation, outputs, options)
+        except PluginError:
+            raise
         except InputError as error:
             scores.missing[name] = str(error)
             continue
@@ -121,19 +133,20 @@ def _read_entry(entry: Any, place: str) -> tuple[str, list[str]]:
     return image, captions or [""]
 
 
-def _choose(metrics: Sequence[str] | None, options: MetricOptions) -> list[str]:
+def _choose(metrics: Sequence[str] | None, options: MetricOptions, available: dict[str, Metric]) -> list[str]:
     if metrics is None:
         return [
-            name for name, metric in METRICS.items() if metric.applies(options) and name not in _ON_REQUEST
+            name for name, metric in available.items() if metric.applies(options) and name not in _ON_REQUEST
         ]
     # People also type the keys that they see in the output, such as CIDEr or Bleu_4.
     spellings = {key.lower(): headline.metric for key, headline in HEADLINES.items()}
+    spellings |= {name.lower(): name for name in available}
     names = [spellings.get(name, name) for name in (name.strip().lower() for name in metrics) if name]
     if not names:
-        raise InputError(f"No metric is named. Choose from {', '.join(METRICS)}.")
+        raise InputError(f"No metric is named. Choose from {', '.join(available)}.")
     for name in names:
-        if name not in METRICS:
-            raise InputError(f"There is no metric {name!r}. Choose from {', '.join(METRICS)}.")
-        if not METRICS[name].applies(options):
-            raise InputError(f"The metric {name} needs {METRICS[name].needs}.")
+        if name not in available:
+            raise InputError(f"There is no metric {name!r}. Choose from {', '.join(available)}.")
+        if not available[name].applies(options):
+            raise InputError(f"The metric {name} needs {available[name].needs}.")
     return list(dict.fromkeys([*names, "recall"] if options.pairs else names))

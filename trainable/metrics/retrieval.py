@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from trainable.metrics.declaration import metric
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.metric import Floats, Metric, Statistics, mean, ratio
 
@@ -44,8 +45,8 @@ def retrieval_ranks(
     return text_ranks.tolist(), image_ranks
 
 
+@metric("retrieval")
 class Retrieval(Metric):
-    name = "retrieval"
     needs = "the ranks of a model with a ranking loss"
 
     def applies(self, options: MetricOptions) -> bool:

@@ -2,14 +2,16 @@
 
 import numpy as np
 
+from trainable.metrics.declaration import metric
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.metric import TOKENIZER, Metric, Statistics
 
 _BETA = 1.2
 
 
+@metric("rouge")
 class Rouge(Metric):
-    name = "rouge"
+    main = "ROUGE_L"
 
     def settings(self, options: MetricOptions) -> dict[str, object]:
         return {"tok": TOKENIZER, "beta": _BETA}

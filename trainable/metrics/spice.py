@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from trainable.errors import InputError
+from trainable.metrics.declaration import metric
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.java import Jvm, java_version, toolkit_file
 from trainable.metrics.metric import TOKENIZER, Metric, Statistics
@@ -29,9 +30,8 @@ _CATEGORIES = {
 }
 
 
+@metric("spice")
 class Spice(Metric):
-    name = "spice"
-
     def __init__(self, patience_seconds: float = 600, patience_seconds_per_caption: float = 1) -> None:
         self._patience_seconds = patience_seconds
         self._patience_seconds_per_caption = patience_seconds_per_caption

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from trainable.metrics.declaration import metric
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.metric import Metric, Statistics
 
 
+@metric("tag_accuracy")
 class TagAccuracy(Metric):
-    name = "tag_accuracy"
     needs = "a model that generates tags"
 
     def applies(self, options: MetricOptions) -> bool:

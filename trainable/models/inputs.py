@@ -17,6 +17,15 @@ class Regions:
     real: Tensor | None  # [images, regions]; None when nothing is padded
 
     @cached_property
+    def mask(self) -> Tensor:
+        """[images, regions], true where real."""
+        return (
+            self.features.new_ones(self.features.shape[:2], dtype=torch.bool)
+            if self.real is None
+            else self.real
+        )
+
+    @cached_property
     def packing(self) -> Packing:
         if self.real is None or self.real.is_cuda:
             return Packing(*self.features.shape[:2])
@@ -34,6 +43,7 @@ class Regions:
         return self.features.new_zeros(self.real.shape).masked_fill_(~self.real, -torch.inf)
 
     def mean(self) -> Tensor:
+        """[images, width], over the real regions."""
         if self.real is None:
             return self.features.mean(1)
         return self.features.sum(1) / self.real.sum(1, keepdim=True)

@@ -1,7 +1,8 @@
 """What training and decoding need of a captioner."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,9 +20,14 @@ State = list[Tensor]
 
 class Captioner(nn.Module, ABC):
     output: nn.Linear  # hidden -> logits
+    is_replayable = True  # from a CUDA graph. A user's code may wait for the host, or count its calls.
 
     def __init__(self, settings: Settings, vocabulary_size: int, feature_width: int) -> None:
         super().__init__()
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
 
     @abstractmethod
     def encode(self, regions: Regions) -> Encoded: ...
@@ -48,20 +54,16 @@ class Captioner(nn.Module, ABC):
         """One loss for each of the model's tasks. The first is the mean cross-entropy."""
         return [-self.log_probs(self.encode(regions), sequences).sum() / sequences.real.sum()]
 
-    def shared_parameters(self) -> list[nn.Parameter]:
-        """Those that several tasks train."""
-        return []
-
-    def padded_output(self, multiple: int) -> tuple[Tensor, Tensor | None]:
-        """The output layer with impossible tokens added. A GPU's fastest kernels need a multiple of 8."""
-        weight, bias = self.output.weight, self.output.bias
-        extra = -len(weight) % multiple
-        if not extra:
-            return weight, bias
-        bias = weight.new_zeros(len(weight)) if bias is None else bias
-        return nn.functional.pad(weight, (0, 0, 0, extra)), nn.functional.pad(
-            bias, (0, extra), value=-torch.inf
-        )
+    def output_layer(self, multiple: int) -> Callable[[Tensor], Tensor]:
+        """As it is now, with impossible tokens added. A GPU's fastest kernels need a multiple of 8."""
+        if type(self.output) is not nn.Linear:  # a variant's own, which may do anything
+            return lambda hidden: padded(self.output(hidden), multiple)
+        weight: Tensor = self.output.weight
+        bias: Tensor | None = self.output.bias
+        if extra := -len(weight) % multiple:
+            bias = padded(weight.new_zeros(len(weight)) if bias is None else bias, multiple)
+            weight = nn.functional.pad(weight, (0, 0, 0, extra))
+        return partial(nn.functional.linear, weight=weight, bias=bias)
 
     def score_targets(
         self,
@@ -71,11 +73,28 @@ class Captioner(nn.Module, ABC):
         banned: Sequence[int] = (),
         temperature: float = 1.0,
     ) -> Tensor:
-        logits = nn.functional.linear(hidden, *self.padded_output(8 if hidden.is_cuda else 1))
+        logits = self.output_layer(8 if hidden.is_cuda else 1)(hidden)
         if temperature != 1:
             logits = logits / temperature
         chosen = _TargetLogProbs.apply(logits, rows.pack(sequences.targets), list(banned))
         return rows.spread(chosen).view(sequences.shape).where(sequences.real, 0)
+
+
+class Ranker(Captioner):
+    """Also puts images and sentences in one space. `encode` gives each image's unit vector as "image"."""
+
+    @abstractmethod
+    def sentence_vectors(self, sequences: Sequences) -> Tensor:
+        """[images, sequences, joint]. A sequence's last token, its end, is not read."""
+
+    @abstractmethod
+    def shared_parameters(self) -> list[nn.Parameter]:
+        """Those that both captioning and ranking read."""
+
+
+def padded(logits: Tensor, multiple: int) -> Tensor:
+    """A copy, with as many impossible tokens as make their number a multiple."""
+    return nn.functional.pad(logits, (0, -logits.shape[-1] % multiple), value=-torch.inf)
 
 
 def widened(values: Tensor) -> Tensor:

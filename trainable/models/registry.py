@@ -1,19 +1,24 @@
-"""The models, by the name that a sweep file gives them."""
+"""The built-in models: each folder here that declares one."""
 
-from trainable.models.butd import Butd
-from trainable.models.butr import Butr
-from trainable.models.meshed_memory import MeshedMemoryTransformer
-from trainable.models.object_relation import ObjectRelationTransformer
-from trainable.models.protocol import Captioner
-from trainable.settings.definitions import Settings
+import importlib
+import pkgutil
+from pathlib import Path
+from typing import Any
 
-MODELS: dict[str, type[Captioner]] = {
-    "butd": Butd,
-    "butr": Butr,
-    "m2": MeshedMemoryTransformer,
-    "ort": ObjectRelationTransformer,
+from trainable.errors import InputError
+from trainable.models.declaration import Model
+from trainable.plugins.declaration import declared_in
+
+_FOLDERS = (each.name for each in pkgutil.iter_modules([str(Path(__file__).parent)]) if each.ispkg)
+MODELS = {
+    each.name: each
+    for each in declared_in(Model, *(importlib.import_module(f"{__package__}.{name}") for name in _FOLDERS))
 }
+DEFAULT_MODEL = "butd"  # of a sweep that names none
 
 
-def build_model(settings: Settings, vocabulary_size: int, feature_width: int) -> Captioner:
-    return MODELS[settings.model](settings, vocabulary_size, feature_width)
+def built_in(name: str) -> Any:
+    """A built-in model's class, to derive a variant from."""
+    if name not in MODELS:
+        raise InputError(f"There is no built-in model {name!r}. Choose from {', '.join(MODELS)}.")
+    return MODELS[name].load()

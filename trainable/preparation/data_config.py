@@ -16,7 +16,7 @@ from pydantic import (
 
 from trainable.corpus.features.backbone import DEFAULT_BACKBONE, MAX_GRID_SIDE
 from trainable.metrics.inputs import MetricOptions
-from trainable.settings.recipes import checked
+from trainable.registry.cells import checked
 
 
 def as_list(value: Any) -> Any:

@@ -1,14 +1,16 @@
 """The stored data that a trial reads, and readers that a worker keeps between trials."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trainable.metrics.inputs import Evaluation
+from trainable.preparation.photograph_archive import read_photograph
 from trainable.store import Store
 from trainable.text.planning import Layout
 
@@ -21,10 +23,12 @@ class Inputs:
     layout: str
     splits: dict[str, str]  # split -> its ids and captions
     sequences: dict[str, str]  # split -> its captions as token ids
+    photographs: dict[str, str] = field(default_factory=dict)  # split -> an archive, if a metric reads them
 
     @property
     def paths(self) -> list[str]:
-        return [self.features, self.layout, *self.splits.values(), *self.sequences.values()]
+        by_split = (self.splits, self.sequences, self.photographs)
+        return [self.features, self.layout, *(path for paths in by_split for path in paths.values())]
 
 
 @dataclass(frozen=True)
@@ -67,3 +71,15 @@ def read_layout(store: Store, path: str) -> Layout:
 @lru_cache(maxsize=2)
 def read_sequences(store: Store, path: str) -> TokenSequences:
     return TokenSequences(**store.read_arrays(path))
+
+
+def read_evaluation(store: Store, inputs: Inputs, split: str) -> Evaluation:
+    return _evaluation(store, inputs.splits[split], inputs.splits["train"], inputs.photographs.get(split))
+
+
+@lru_cache(maxsize=4)
+def _evaluation(store: Store, path: str, training_path: str, photographs: str | None) -> Evaluation:
+    split, training = read_split(store, path), read_split(store, training_path)
+    seen = [text for texts in training.captions for text in texts]
+    opener = partial(read_photograph, store, photographs) if photographs else None
+    return Evaluation(split.ids, split.captions, seen, opener)

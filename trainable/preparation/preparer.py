@@ -2,15 +2,21 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import chain
 
 from trainable.corpus.captions import CaptionedImage
 from trainable.corpus.features.feature_store import open_feature_store, write_features
-from trainable.errors import DamagedError, InputError
+from trainable.errors import DamagedError, InputError, PluginError
 from trainable.keys import key_of
+from trainable.models.declaration import Model
+from trainable.plugins.importing import blaming
+from trainable.preparation.metric_photographs import MetricPhotographs
+from trainable.preparation.photograph_archive import check_archive, write_archive
 from trainable.preparation.prepared import Inputs, TokenSequences, read_layout, read_split
 from trainable.preparation.sources import Sources
+from trainable.registry.registry import BUILT_IN, METRIC_SETTINGS, Registry
 from trainable.settings.definitions import Settings
 from trainable.settings.revisions import TEXT_REVISION
 from trainable.store import Store
@@ -18,15 +24,25 @@ from trainable.syntax.annotators.dispatch import LocalWorkers
 from trainable.syntax.heldout import Pool, first_leak, hold_out, images_per_pair
 from trainable.text.planning import Layout
 from trainable.text.tokenizer import tokenize
-from trainable.text.vocabulary import Vocabulary, fit_subwords, fit_words
-from trainable.workspace.paths import FEATURES, TEXT, VOCABULARIES, split_path
+from trainable.text.vocabulary import Vocabulary, fit_pretrained, fit_subwords, fit_words
+from trainable.workspace.paths import FEATURES, PHOTOGRAPHS, TEXT, VOCABULARIES, split_path
 
 _VOCABULARY_SETTINGS = ("vocab", "segmenter", "words.max", "words.min_count")
 
 
 class Preparer:
-    def __init__(self, sources: Sources, store: Store, workers: LocalWorkers) -> None:
-        self._sources, self._store, self._workers = sources, store, workers
+    def __init__(
+        self,
+        sources: Sources,
+        store: Store,
+        workers: LocalWorkers,
+        registry: Registry = BUILT_IN,
+        metrics: Sequence[str] = (),
+    ) -> None:
+        """`metrics` are those that will score the cells."""
+        self._sources, self._store, self._workers, self._registry = sources, store, workers, registry
+        self._photographs = MetricPhotographs(sources)
+        self._scores_photographs = any(registry.metrics[name].needs_photographs for name in metrics)
         self._progress = sources.progress
         self._known: set[str] = set()
         self._words = lru_cache(maxsize=3)(partial(_read_words, store))
@@ -38,34 +54,51 @@ class Preparer:
         tags = settings.tag_set and self._sources.tags_identity(settings.tag_set)
         limits = [settings.text_max_words, settings.text_truncate]
         text = f"{TEXT}/{key_of(self._vocabulary_key(settings), settings.planning, tags, limits)}"
-        encoded = keys if settings.model == "butr" else ["train"]  # retrieval ranks the references
+        encoded = (
+            keys if self._registry.models[settings.model].ranks else ["train"]
+        )  # it ranks the references
         return Inputs(
             features=self._features_path,
             layout=f"{text}/layout.json",
             splits={split: split_path(key) for split, key in keys.items()},
             sequences={split: f"{text}/{split}-{keys[split]}.npz" for split in encoded},
+            photographs={
+                split: f"{PHOTOGRAPHS}/{key_of(keys[split], digest)}.zip"
+                for split, digest in self._photograph_digests(settings, splits).items()
+            },
         )
 
     def prepare(self, cells: Sequence[Settings], splits: Sequence[str]) -> None:
-        """The quick steps of all cells come first, so that bad input is refused before the slow ones."""
-        located = {self.locate(cell, splits).sequences["train"] + cell.model: cell for cell in cells}
-        distinct = [(cell, self.locate(cell, splits)) for cell in located.values()]
+        """The quick steps of all cells come first, so that bad input is refused before the slow ones.
+
+        Among several cells, one whose plugin fails is skipped. It fails alone when it is prepared again.
+        """
+        located = ((cell, self.locate(cell, splits)) for cell in cells)
+        distinct = list({tuple(inputs.paths): (cell, inputs) for cell, inputs in located}.values())
         distinct.sort(key=lambda pair: pair[1].splits["train"])
+        skipped = [PluginError] * (len(cells) > 1)
         for cell, inputs in distinct:
             for split, path in inputs.splits.items():
                 if self._lacks(path):
                     self._write_split(cell.heldout, split, path)
             if self._lacks(inputs.layout):
-                self._vocabulary(cell, inputs)
+                with suppress(*skipped):
+                    self._vocabulary(cell, inputs)
         wanting = [
             (cell, inputs)
             for cell, inputs in distinct
-            if any(map(self._lacks, [inputs.layout, *inputs.sequences.values()]))
+            if any(
+                map(self._lacks, [inputs.layout, *inputs.sequences.values(), *inputs.photographs.values()])
+            )
         ]
         for cell, inputs in self._progress.track(wanting, "Encoding captions", len(wanting)):
-            for split, path in inputs.sequences.items():
-                if self._lacks(path) or self._lacks(inputs.layout):
-                    self._write_sequences(cell, inputs, split)
+            with suppress(*skipped):
+                for split, path in inputs.sequences.items():
+                    if self._lacks(path) or self._lacks(inputs.layout):
+                        self._write_sequences(cell, inputs, split)
+            for split, path in inputs.photographs.items():
+                if self._lacks(path):
+                    self._write_photographs(cell, inputs, split)
         if cells and self._lacks(self._features_path):
             with self._store.writing(self._features_path) as file:
                 write_features(file, self._sources.features, self._sources.all_images, self._progress)
@@ -82,12 +115,29 @@ class Preparer:
         return path not in self._known
 
     def _is_whole(self, path: str) -> bool:
-        if path != self._features_path:
+        if not path.endswith((".h5", ".zip")):
             return self._store.is_whole(path)
         try:
-            return bool(self._store.load(path, open_feature_store))
+            return bool(self._store.load(path, open_feature_store if path.endswith(".h5") else check_archive))
         except DamagedError:
             return False
+
+    def _photograph_digests(self, settings: Settings, splits: Sequence[str]) -> dict[str, str]:
+        read = list(splits) if self._scores_photographs else []
+        for name, split in METRIC_SETTINGS.items():
+            if name in settings.used and self._registry.metrics[settings.used[name]].needs_photographs:
+                read.append(split)
+        with suppress(InputError):  # the plan has left the metric out, or refused the cell
+            return {split: self._photographs.digest(settings.heldout, split) for split in read}
+        return {}
+
+    def _write_photographs(self, settings: Settings, inputs: Inputs, split: str) -> None:
+        ids = set(read_split(self._store, inputs.splits[split]).ids)
+        with self._store.writing(inputs.photographs[split]) as file:
+            write_archive(
+                file, (each for each in self._photographs.files(settings.heldout, split) if each[0] in ids)
+            )
+        self._known.add(inputs.photographs[split])
 
     def _write_split(self, heldout: str | None, split: str, path: str) -> None:
         images = self._sources.pool(heldout, split)
@@ -128,16 +178,15 @@ class Preparer:
 
     def _vocabulary_key(self, settings: Settings) -> str:
         chosen = [settings.used.get(name) for name in _VOCABULARY_SETTINGS]
+        if (model := self._registry.models[settings.model]).tokenizer is not None:
+            chosen = [model.origin and model.origin.code, model.tokenizer_arguments(settings)]
         return key_of(TEXT_REVISION, self._sources.split_key(settings.heldout, "train"), chosen)
 
     def _vocabulary(self, settings: Settings, inputs: Inputs) -> Vocabulary:
         path = f"{VOCABULARIES}/{self._vocabulary_key(settings)}.json"
         if self._lacks(path):
             words, _ = self._words(inputs.splits["train"])
-            if settings.vocab == "word":
-                vocabulary = fit_words(words, settings.words_max, settings.words_min_count)
-            else:
-                vocabulary = fit_subwords(words, settings.vocab, settings.segmenter)
+            vocabulary = fit_vocabulary(self._registry.models[settings.model], settings, words)
             self._store.write_json(path, vocabulary.to_json())
         return Vocabulary.from_json(self._store.read_json(path, must_exist=True))
 
@@ -163,6 +212,15 @@ class Preparer:
         owners = [image for image, found in zip(images, kept, strict=True) for _ in found]
         sequences = TokenSequences.of([sequence for found in kept for sequence in found], owners)
         self._store.write_arrays(inputs.sequences[split], vars(sequences))
+
+
+def fit_vocabulary(model: Model, settings: Settings, captions: Sequence[Sequence[str]]) -> Vocabulary:
+    if model.tokenizer is not None:
+        with blaming(model.place):
+            return fit_pretrained(captions, model.load().tokenizer(**model.tokenizer_arguments(settings)))
+    if settings.vocab == "word":
+        return fit_words(captions, settings.words_max, settings.words_min_count)
+    return fit_subwords(captions, settings.vocab, settings.segmenter)
 
 
 def _read_words(store: Store, path: str) -> tuple[list[list[str]], list[int]]:

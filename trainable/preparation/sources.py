@@ -24,6 +24,7 @@ from trainable.settings.estimates import CorpusShape, shape_of
 from trainable.store import Store
 from trainable.syntax.concept_pairs import describe
 from trainable.syntax.spelled_pairs import images_spelling
+from trainable.syntax.tag_sets import TagSet
 from trainable.workspace.cache import Answer, Stamps, cached_method, remembered
 from trainable.workspace.digests import digest_files
 from trainable.workspace.paths import SWEEPS, split_path
@@ -33,8 +34,14 @@ _SAMPLED_IMAGES = 32
 
 
 class Sources(UserData):
-    def __init__(self, config: DataConfig, progress: Progress = SILENT, store: Store | None = None) -> None:
-        super().__init__(config)
+    def __init__(
+        self,
+        config: DataConfig,
+        progress: Progress = SILENT,
+        store: Store | None = None,
+        own_tag_sets: tuple[TagSet, ...] = (),
+    ) -> None:
+        super().__init__(config, own_tag_sets)
         self.progress, self._store = progress, store
         self._features_facts: list[tuple[Callable[[], Any], Any]] = []
 

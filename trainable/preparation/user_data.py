@@ -17,6 +17,7 @@ from trainable.preparation.data_config import DataConfig
 from trainable.store import Store, node_cache
 from trainable.syntax.concept_pairs import HELDOUT_SETS, ConceptPair, resolve_pairs
 from trainable.syntax.sources import SyntaxSources
+from trainable.syntax.tag_sets import TagSet
 from trainable.workspace.cache import Answer, Stamps, cached_method
 from trainable.workspace.folders import ensure_folder
 
@@ -27,8 +28,9 @@ Part = tuple[str | None, str]  # a split of the corpus (None) or of a published 
 class UserData:
     """Nothing here parses a caption, extracts a feature or writes to the workspace."""
 
-    def __init__(self, config: DataConfig) -> None:
+    def __init__(self, config: DataConfig, own_tag_sets: tuple[TagSet, ...] = ()) -> None:
         self.config, self.backbone = config, None
+        self._own_tag_sets = own_tag_sets
         if config.images and not config.features:
             self.backbone = Backbone(config.images, config.backbone, config.grid_side)
 
@@ -38,7 +40,7 @@ class UserData:
 
     @cached_property
     def syntax(self) -> SyntaxSources:
-        return SyntaxSources(self.config.parser, self.config.ccg, self._files.annotations)
+        return SyntaxSources(self.config.parser, self.config.ccg, self._files.annotations, self._own_tag_sets)
 
     @cached_property
     def all_images(self) -> list[CaptionedImage]:

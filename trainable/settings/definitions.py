@@ -5,9 +5,9 @@ keys of stored results stay as they are.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -26,7 +26,7 @@ class When:
     holds: Callable[["Settings"], bool]
 
 
-def _word(value: Any) -> Any:
+def plain_word(value: Any) -> Any:
     if value is None or value is False:
         return "none"
     if not isinstance(value, str):
@@ -44,7 +44,7 @@ def _number(value: Any) -> Any:
 
 
 def _vocab(value: Any) -> Any:
-    return "word" if _word(value) == "word" else _number(value)
+    return "word" if plain_word(value) == "word" else _number(value)
 
 
 def _heldout(value: Any) -> Any:
@@ -53,28 +53,22 @@ def _heldout(value: Any) -> Any:
     return f"heldout_{value}" if str(value).isdigit() else value
 
 
-Word = BeforeValidator(_word)
-Count = Annotated[int, Field(ge=1, le=1_000_000), BeforeValidator(_number)]
-Width = Annotated[int, Field(ge=2, le=16_384), BeforeValidator(_number)]
-SmallCount = Annotated[int, Field(ge=1, le=1_000), BeforeValidator(_number)]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_number)]
-NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)]
-Share = Annotated[float, Field(ge=0, lt=1), BeforeValidator(_number)]
-Selection = Annotated[Literal["bleu", "cider"], Word]
+Word, Number = BeforeValidator(plain_word), BeforeValidator(_number)
+Count = Annotated[int, Field(ge=1, le=1_000_000), Number]
+Width = Annotated[int, Field(ge=2, le=16_384), Number]
+SmallCount = Annotated[int, Field(ge=1, le=1_000), Number]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), Number]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), Number]
+Share = Annotated[float, Field(ge=0, lt=1), Number]
 
+BY_MODEL = When("the model declares it", lambda s: False)  # a cell that uses one was given a value for it
 PLANNED = When("planning is not standard", lambda s: s.planning != "standard")
-WORDS = When("vocab is word", lambda s: s.vocab == "word")
+WORDS = When("vocab is word", lambda s: s.uses("vocab") and s.vocab == "word")
 SUBWORDS = When("vocab is a number", lambda s: s.vocab != "word")
-RECURRENT = When("model is butd or butr", lambda s: s.model in ("butd", "butr"))
-TRANSFORMER = When("model is m2 or ort", lambda s: s.model in ("m2", "ort"))
-BUTR = When("model is butr", lambda s: s.model == "butr")
-M2 = When("model is m2", lambda s: s.model == "m2")
-GROUPED = When("model is not butr", lambda s: s.model != "butr")
 WARMED_UP = When("train.schedule is warmup", lambda s: s.train_schedule == "warmup")
 SELF_CRITICAL = When("self_critical is not none", lambda s: s.self_critical != "none")
 SAMPLED = When("self_critical is greedy or mean", lambda s: s.self_critical in ("greedy", "mean"))
 GATES = ("model", "planning", "vocab", "train.schedule", "self_critical")  # all that these conditions read
-SCORE_KEYS = {"bleu": "Bleu_4", "cider": "CIDEr"}  # of the metrics that can select an epoch
 
 
 def _setting(name: str, default: Any, meaning: str) -> Any:
@@ -82,27 +76,30 @@ def _setting(name: str, default: Any, meaning: str) -> Any:
 
 
 class Settings(BaseModel):
-    """One cell. Make it with `recipes.resolve`, which supplies the defaults of its model and size."""
+    """One cell. `cells.resolve` makes it, checks the names in it, and supplies its model's defaults.
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    The extra values are the settings of a user's own model, such as `gru.width`.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="allow")
 
     # fmt: off
 
-    model: Annotated[Literal["butd", "butr", "m2", "ort"], Word] = _setting(
-        "model", "butd", "The captioner.")
+    model: str = _setting(
+        "model", ..., "The captioner.")
     size: Annotated[Literal["paper", "small", "tiny"], Word] = _setting(
         "size", "paper", "Chooses the defaults of the other settings.")
     planning: Annotated[Literal["standard", "sequential", "interleave", "multitask"], Word] = _setting(
         "planning", "standard", "Where a caption's tags go in the training sequence.")
-    tags: Annotated[Literal["idle", "chunk", "pos", "dep", "ccg"], Word, PLANNED] = _setting(
+    tags: Annotated[str, PLANNED] = _setting(
         "tags", "pos", "The tag set.")
-    vocab: Annotated[Literal["word"] | Count, BeforeValidator(_vocab)] = _setting(
+    vocab: Annotated[Literal["word"] | Count, BeforeValidator(_vocab), BY_MODEL] = _setting(
         "vocab", "word", "Whole words, or this many SentencePiece pieces.")
     segmenter: Annotated[Literal["unigram", "bpe"], Word, SUBWORDS] = _setting(
         "segmenter", "unigram", "SentencePiece's algorithm.")
     heldout: Annotated[str | None, BeforeValidator(_heldout)] = _setting(
         "heldout", None, "Concept pairs kept out of training: 1 to 4, or a name from data.pairs.")
-    seed: Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(_number)] = _setting(
+    seed: Annotated[int, Field(ge=0, lt=2**32), Number] = _setting(
         "seed", 0, "Seeds the weights, the order of examples and dropout.")
 
     words_max: Annotated[Count, WORDS] = _setting(
@@ -116,41 +113,41 @@ class Settings(BaseModel):
     regions_max: SmallCount | None = _setting(
         "regions.max", None, "Read only this many regions of an image.")
 
-    net_width: Width = _setting(
+    net_width: Annotated[Width, BY_MODEL] = _setting(
         "net.width", 1000, "Width of the LSTMs or of the transformer.")
-    net_embedding: Annotated[Width, RECURRENT] = _setting(
+    net_embedding: Annotated[Width, BY_MODEL] = _setting(
         "net.embedding", 1000, "Width of token embeddings.")
-    net_attention: Annotated[Width, RECURRENT] = _setting(
+    net_attention: Annotated[Width, BY_MODEL] = _setting(
         "net.attention", 512, "Width of additive attention.")
-    net_joint: Annotated[Width, BUTR] = _setting(
+    net_joint: Annotated[Width, BY_MODEL] = _setting(
         "net.joint", 1024, "Width of the space shared by images and sentences.")
-    net_layers: Annotated[SmallCount, TRANSFORMER] = _setting(
+    net_layers: Annotated[SmallCount, BY_MODEL] = _setting(
         "net.layers", 3, "Layers in the encoder, and in the decoder.")
-    net_heads: Annotated[SmallCount, TRANSFORMER] = _setting(
+    net_heads: Annotated[SmallCount, BY_MODEL] = _setting(
         "net.heads", 8, "Attention heads.")
-    net_feedforward: Annotated[Width, TRANSFORMER] = _setting(
+    net_feedforward: Annotated[Width, BY_MODEL] = _setting(
         "net.feedforward", 2048, "Hidden width of feed-forward sublayers.")
-    net_memory: Annotated[SmallCount, M2] = _setting(
+    net_memory: Annotated[SmallCount, BY_MODEL] = _setting(
         "net.memory", 40, "Memory slots in each encoder layer.")
-    net_dropout: Share = _setting(
+    net_dropout: Annotated[Share, BY_MODEL] = _setting(
         "net.dropout", 0.0, "Dropout; in the LSTM models, of embeddings and the last hidden layer.")
-    net_region_dropout: Annotated[Share, TRANSFORMER] = _setting(
+    net_region_dropout: Annotated[Share, BY_MODEL] = _setting(
         "net.region_dropout", 0.1, "Dropout of projected regions.")
-    pooling: Annotated[Literal["last", "mean", "weight"], Word, BUTR] = _setting(
+    pooling: Annotated[Literal["last", "mean", "weight"], Word, BY_MODEL] = _setting(
         "pooling", "weight", "How a sentence's states become its vector.")
-    ranking_margin: Annotated[Positive, BUTR] = _setting(
+    ranking_margin: Annotated[Positive, BY_MODEL] = _setting(
         "ranking.margin", 0.2, "Margin of the ranking loss.")
-    ranking_negatives: Annotated[Literal["hardest", "all"], Word, BUTR] = _setting(
+    ranking_negatives: Annotated[Literal["hardest", "all"], Word, BY_MODEL] = _setting(
         "ranking.negatives", "hardest",
         "Rank against the mean of all negatives, or the hardest wherever its loss is under two margins.")
-    gradnorm_alpha: Annotated[NonNegative, BUTR] = _setting(
+    gradnorm_alpha: Annotated[NonNegative, BY_MODEL] = _setting(
         "gradnorm.alpha", 2.5, "GradNorm's asymmetry.")
-    gradnorm_lr: Annotated[Positive, BUTR] = _setting(
+    gradnorm_lr: Annotated[Positive, BY_MODEL] = _setting(
         "gradnorm.lr", 0.01, "Learning rate of GradNorm's task weights.")
 
     train_batch_size: Count = _setting(
         "train.batch_size", 100, "Captions in a batch.")
-    train_captions_per_image: Annotated[SmallCount, GROUPED] = _setting(
+    train_captions_per_image: Annotated[SmallCount, BY_MODEL] = _setting(
         "train.captions_per_image", 5, "Captions of one image that share a batch, and its encoding.")
     train_lr: Positive = _setting(
         "train.lr", 1e-4, "Adam's learning rate; under warm-up, its peak.")
@@ -168,14 +165,16 @@ class Settings(BaseModel):
         "train.max_epochs", 120, "Stop after this many passes over the captions.")
     train_patience: Count = _setting(
         "train.patience", 5, "Stop after this many epochs without a better validation score.")
-    train_metric: Selection = _setting(
+    train_metric: str = _setting(
         "train.metric", "bleu", "The greedy validation score that picks the best epoch.")
     train_precision: Annotated[Literal["auto", "bf16", "fp32"], Word] = _setting(
         "train.precision", "auto", "Of the arithmetic; weights stay fp32. auto: bf16 if the hardware has it.")
 
     self_critical: Annotated[Literal["none", "greedy", "mean", "beam"], Word, SELF_CRITICAL] = _setting(
         "self_critical", "none",
-        "Go on to optimise CIDEr-D, against the greedy caption, the other samples' mean or the beam's mean.")
+        "Go on to optimise a reward, against the greedy caption, the other samples' mean or the beam's mean.")
+    self_critical_reward: Annotated[str | None, SELF_CRITICAL] = _setting(
+        "self_critical.reward", None, "The metric that is rewarded. Without one, it is CIDEr-D.")
     self_critical_lr: Annotated[Positive, SELF_CRITICAL] = _setting(
         "self_critical.lr", 2e-5, "Adam's learning rate.")
     self_critical_schedule: Annotated[Literal["constant", "step"], Word, SELF_CRITICAL] = _setting(
@@ -190,21 +189,21 @@ class Settings(BaseModel):
         "self_critical.temperature", None, "Divides the logits of samples. Below 1, they are nearer greedy.")
     self_critical_max_epochs: Annotated[Count, SELF_CRITICAL] = _setting(
         "self_critical.max_epochs", 30, "Stop after this many passes over the images.")
-    self_critical_metric: Annotated[Selection, SELF_CRITICAL] = _setting(
-        "self_critical.metric", "cider", "The greedy validation score that picks the best epoch.")
+    self_critical_metric: Annotated[str, SELF_CRITICAL] = _setting(
+        "self_critical.metric", "cider", "The score that picks the best epoch. It follows the reward.")
 
     decode_beam: SmallCount = _setting(
         "decode.beam", 100, "Beam width.")
     decode_n_best: SmallCount = _setting(
         "decode.n_best", 5, "Distinct captions kept for each image.")
-    decode_rerank: Annotated[bool, BUTR] = _setting(
+    decode_rerank: Annotated[bool, BY_MODEL] = _setting(
         "decode.rerank", True, "Order the beam by similarity to the image.")
 
     # fmt: on
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
-        if TRANSFORMER.holds(self) and self.net_width % self.net_heads:
+        if self.uses("net.heads") and self.net_width % self.net_heads:
             raise ValueError(f"net.heads ({self.net_heads}) must divide net.width ({self.net_width})")
         return self
 
@@ -212,22 +211,25 @@ class Settings(BaseModel):
     def used(self) -> dict[str, Any]:
         """The settings that count in this cell, by their dotted names: what is hashed and stored."""
         values = vars(self)
-        return {
-            name: values[attribute]
-            for name, (attribute, when) in DEFINITIONS.items()
-            if values[attribute] is not None and (when is None or when.holds(self))
-        }
+        shared = {name: values[attribute] for name, (attribute, _) in DEFINITIONS.items() if self.uses(name)}
+        return {name: value for name, value in (shared | self.own).items() if value is not None}
+
+    @property
+    def own(self) -> dict[str, Any]:
+        return self.model_extra or {}
 
     @property
     def tag_set(self) -> str | None:
         return self.tags if PLANNED.holds(self) else None
 
     def uses(self, name: str) -> bool:
-        when = DEFINITIONS[name][1]
-        return when is None or when.holds(self)
+        if name not in DEFINITIONS:
+            return name.startswith(f"{self.model}.")
+        attribute, when = DEFINITIONS[name]
+        return attribute in self.model_fields_set if when is BY_MODEL else when is None or when.holds(self)
 
     def of_stage(self, stage: Stage) -> dict[str, Any]:
-        return {name: value for name, value in self.used.items() if STAGE_OF[name] == stage}
+        return {name: value for name, value in self.used.items() if stage_of(name) == stage}
 
 
 # Dotted name -> (attribute, condition)
@@ -235,6 +237,14 @@ DEFINITIONS: dict[str, tuple[str, When | None]] = {
     str(field.alias): (attribute, next((item for item in field.metadata if isinstance(item, When)), None))
     for attribute, field in Settings.model_fields.items()
 }
-STAGE_OF: dict[str, Stage] = {
-    name: next((stage for stage in STAGES if name.split(".")[0] == stage), "train") for name in DEFINITIONS
-}
+MODEL_SETTINGS = tuple(name for name, (_, when) in DEFINITIONS.items() if when is BY_MODEL)
+
+
+@cache
+def stage_of(name: str) -> Stage:
+    return next((stage for stage in STAGES if name.split(".")[0] == stage), "train")
+
+
+def restore(stored: Mapping[str, Any]) -> Settings:
+    """The cell whose `used` settings these are. No recipe applies: what is absent was unused, or None."""
+    return Settings.model_validate(stored)

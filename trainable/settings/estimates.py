@@ -1,6 +1,6 @@
 """Rough costs of a trial, from its settings alone, for `plan` and for sharing a GPU."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -12,6 +12,9 @@ _SAMPLE = 2000
 # For each parameter. Training holds the weights, Adam's two moments, and either the gradient in fp32 or both
 # the gradient and a copy of the weights in bf16.
 WEIGHT_BYTES, CHECKPOINT_BYTES, TRAINING_BYTES = 4, 12, 16
+# From the settings and the features' width: a model's weights that are applied to each region, to each token
+# (without the output layer), and to each image.
+Weights = Callable[[Settings, int], tuple[int, int, int]]
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Cost:
         return WEIGHT_BYTES * self.parameters
 
 
-def cost_of(settings: Settings, corpus: CorpusShape) -> Cost:
+def cost_of(settings: Settings, corpus: CorpusShape, weights: Weights) -> Cost:
     vocabulary = (
         min(settings.words_max, corpus.distinct_words) if settings.vocab == "word" else settings.vocab
     )
@@ -58,7 +61,7 @@ def cost_of(settings: Settings, corpus: CorpusShape) -> Cost:
     pieces = corpus.words_per_caption * (1 if settings.vocab == "word" else 1.3)
     tokens = pieces + 1 + corpus.words_per_caption * (settings.planning != "standard")
     regions = min(corpus.regions, settings.regions_max or corpus.regions)
-    per_region, per_token, other = _weights(settings, corpus.feature_width)
+    per_region, per_token, other = weights(settings, corpus.feature_width)
     per_token += vocabulary * settings.net_width
     embedding = settings.net_embedding if settings.uses("net.embedding") else settings.net_width
     parameters = per_region + per_token + other + vocabulary * embedding
@@ -78,22 +81,12 @@ def cost_of(settings: Settings, corpus: CorpusShape) -> Cost:
     )
 
 
-def least_parameters(settings: Settings) -> int:
+def least_parameters(settings: Settings, weights: Weights) -> int:
     """Those that the model has on any data: all but the ones that depend on the vocabulary or features."""
-    return sum(_weights(settings, features=0))
+    return sum(weights(settings, 0))
 
 
-def _weights(settings: Settings, features: int) -> tuple[int, int, int]:
-    """Those applied to each region, to each token (without the output layer), and to each image."""
-    width, attention = settings.net_width, settings.net_attention
-    if settings.model == "butd":
-        per_token = width * (16 * width + 4 * settings.net_embedding + attention)
-        return features * (4 * width + attention), per_token, 8 * width * features
-    if settings.model == "butr":
-        joint = settings.net_joint
-        per_token = width * (12 * width + 4 * settings.net_embedding + 4 * joint + attention)
-        return joint * (features + attention), per_token, 3 * width * joint
-    layers, feed_forward = settings.net_layers, 2 * settings.net_feedforward
-    gates = 2 * width * layers * (settings.model == "m2")
-    per_layer = width * (6 * width + feed_forward)
-    return features * width + layers * per_layer, layers * (per_layer + width * gates), 0
+def transformer_weights(settings: Settings, features: int) -> tuple[int, int, int]:
+    width = settings.net_width
+    layers = settings.net_layers * width * (6 * width + 2 * settings.net_feedforward)
+    return features * width + layers, layers, 0

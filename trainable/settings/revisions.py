@@ -6,14 +6,14 @@ Later stages follow through their parent's key. A change that reaches only some 
 from trainable.settings.definitions import Settings, Stage
 
 TEXT_REVISION = 1
-MODEL_REVISIONS = {"butd": 1, "butr": 1, "m2": 1, "ort": 1}  # of each model's equations and first weights
 REVISED_BY = ("ranking.negatives",)  # settings whose value decides the revision of their own stage
 
 
-def revision(stage: Stage, settings: Settings) -> int:
+def revision(stage: Stage, settings: Settings, of_model: int) -> int:
+    """`of_model` stands for the model's own equations and first weights."""
     if stage == "train":
         # The hardest negative was revised to count only where it cannot collapse the vectors.
-        return MODEL_REVISIONS[settings.model] + (settings.used.get("ranking.negatives") == "hardest")
+        return of_model + (settings.used.get("ranking.negatives") == "hardest")
     if stage == "self_critical" and settings.net_dropout > 0:
         return 2  # captions are drawn and scored by one network
     return 1

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from trainable.errors import InputError
 from trainable.keys import key_of
@@ -18,19 +18,18 @@ from trainable.syntax.annotators.ccg import DepccgSupertagger, StanzaSupertagger
 from trainable.syntax.annotators.dispatch import LocalWorkers
 from trainable.syntax.annotators.stanza_parser import Parser
 from trainable.syntax.annotators.workers import PARSE_FIELDS
-from trainable.syntax.chunks import CHUNK_REVISION, chunk_tags
 from trainable.syntax.imported import COLUMNS, files_with, import_annotations
 from trainable.syntax.sentence import EMPTY, Sentence
 from trainable.syntax.shards import SEPARATOR, Columns, joined, read_shards, write_shard
+from trainable.syntax.tag_sets import TAG_SETS, TagSet
 from trainable.workspace.digests import digest_files
 from trainable.workspace.paths import ANNOTATIONS
 
 ANNOTATION_REVISION = 1
-TAG_SETS = ("idle", "chunk", "pos", "dep", "ccg")
-IDLE_TAG = "IDLE"
 
 Sentences = Sequence[Sequence[str]]
 _ONE_WORKER = LocalWorkers(1)
+_PARSE = TagSet(name="parse", reads="parse")
 _FIELD_OF = {"pos": "upos", "dep": "deprels", "ccg": "ccg"}
 
 
@@ -44,19 +43,33 @@ class SyntaxSources:
     parser: Path | None = None  # a Stanza model folder; None for Stanza's released English models
     ccg: Path | Literal["depccg"] | None = None  # a Stanza tagger folder, or depccg
     annotations: tuple[Path, ...] = ()  # CoNLL-U files
+    own_tag_sets: tuple[TagSet, ...] = ()
 
     def identity(self, kind: str) -> str:
         """Changes whenever `tags` or `parses` could. Raises InputError if `kind` has no source."""
-        files = self._annotation_files(kind)
-        return _identity(kind, "conllu", files) if files else self.generated_identity(kind)
+        return self._identity(kind, self._annotation_files(self._declared(kind).reads))
 
     def generated_identity(self, kind: str) -> str:
         """The same for `tag_generated` and `parse_generated`."""
-        _check(kind)
-        if kind == "idle":
-            return _identity(kind, "constant", [])
-        if kind != "ccg":
-            return _identity(kind, "stanza", model_files.parser_files(self.parser))
+        return self._identity(kind, [])
+
+    def _declared(self, kind: str) -> TagSet:
+        known = TAG_SETS | {each.name: each for each in self.own_tag_sets}
+        if kind not in known and kind != "parse":
+            raise InputError(f"{kind!r} is not a tag set. Choose from {', '.join(known)}.")
+        return known.get(kind, _PARSE)
+
+    def _identity(self, kind: str, annotations: Sequence[Path]) -> str:
+        declared = self._declared(kind)
+        source, files = ("conllu", annotations) if annotations else self._model(declared.reads)
+        rule = declared.origin.code if declared.origin else declared.revision
+        return key_of(ANNOTATION_REVISION, kind, rule, source, digest_files(files) if files else None)
+
+    def _model(self, reads: str) -> tuple[str, Sequence[Path]]:
+        if reads == "words":
+            return "constant", []
+        if reads != "ccg":
+            return "stanza", model_files.parser_files(self.parser)
         if self.ccg is None:
             raise InputError(
                 f"CCG tags have no source. {model_files.GET_TAGGER} Or use depccg: {model_files.GET_DEPCCG} "
@@ -64,8 +77,8 @@ class SyntaxSources:
                 "files with Ccg= features, listed under data.annotations."
             )
         if self.ccg == "depccg":
-            return _identity(kind, "depccg", model_files.depccg_files())
-        return _identity(kind, "stanza", model_files.tagger_files(self.ccg))
+            return "depccg", model_files.depccg_files()
+        return "stanza", model_files.tagger_files(self.ccg)
 
     def parses(
         self,
@@ -87,33 +100,31 @@ class SyntaxSources:
         workers: LocalWorkers = _ONE_WORKER,
     ) -> list[list[str]]:
         """One tag for each word. Only sentences that the store has not seen are annotated."""
-        _check(tag_set, TAG_SETS)
-        if tag_set == "idle":
+        declared = self._declared(tag_set)
+        if declared.reads == "words":
             return self.tag_generated(tag_set, sentences)
-        if tag_set == "chunk":
-            return [chunk_tags(parse) for parse in self.parses(sentences, store, progress, workers, tag_set)]
-        rows = self._stored(tag_set, [_FIELD_OF[tag_set]], sentences, store, progress, workers)
-        return [list(_split(row[0])) if row else [] for row in rows]
+        if declared.reads not in _FIELD_OF:
+            return declared.apply(sentences, self.parses(sentences, store, progress, workers, declared.reads))
+        rows = self._stored(declared.reads, [_FIELD_OF[declared.reads]], sentences, store, progress, workers)
+        return declared.apply(sentences, [list(_split(row[0])) if row else [] for row in rows])
 
     def parse_generated(self, sentences: Sentences) -> list[Sentence]:
         return _parser(self.parser, self.generated_identity("parse")).annotate(sentences)
 
     def tag_generated(self, tag_set: str, sentences: Sentences) -> list[list[str]]:
         """Tags from a model in this process, which remembers them. The store is left alone."""
-        _check(tag_set, TAG_SETS)
-        if tag_set == "idle":
-            return [[IDLE_TAG] * len(words) for words in sentences]
-        if tag_set == "ccg":
-            tagger = _supertagger(self.ccg, self.generated_identity(tag_set))
-            return [list(tags) for tags in tagger.annotate(sentences)]
-        parses = self.parse_generated(sentences)
-        if tag_set == "chunk":
-            return [chunk_tags(parse) for parse in parses]
-        return [list(getattr(parse, _FIELD_OF[tag_set])) for parse in parses]
+        declared = self._declared(tag_set)
+        inputs: Sequence[Any] = sentences
+        if declared.reads == "ccg":
+            inputs = _supertagger(self.ccg, self.generated_identity("ccg")).annotate(sentences)
+        elif declared.reads in _FIELD_OF:
+            inputs = [getattr(parse, _FIELD_OF[declared.reads]) for parse in self.parse_generated(sentences)]
+        elif declared.reads != "words":
+            return declared.apply(sentences, self.parse_generated(sentences))
+        return declared.apply(sentences, [list(each) for each in inputs])
 
-    def _annotation_files(self, kind: str) -> list[Path]:
-        _check(kind)
-        return [] if kind == "idle" else files_with(kind, self.annotations)
+    def _annotation_files(self, reads: str) -> list[Path]:
+        return [] if reads == "words" else files_with(reads, self.annotations)
 
     def _stored(
         self,
@@ -163,16 +174,6 @@ def _split(values: str) -> Words:
 def _sentence(words: Sequence[str], lemmas: str, upos: str, heads: str, deprels: str) -> Sentence:
     numbers = tuple(map(int, heads.split(SEPARATOR)))
     return Sentence(tuple(words), _split(lemmas), _split(upos), numbers, _split(deprels))
-
-
-def _check(kind: str, valid: Sequence[str] = (*TAG_SETS, "parse")) -> None:
-    if kind not in valid:
-        raise InputError(f"{kind!r} is not a tag set. Choose from {', '.join(TAG_SETS)}.")
-
-
-def _identity(kind: str, source: str, files: Sequence[Path]) -> str:
-    rule = CHUNK_REVISION if kind == "chunk" else None
-    return key_of(ANNOTATION_REVISION, kind, rule, source, digest_files(files) if files else None)
 
 
 # The identity is part of these caches' keys, so that a model fitted again in the same folder is loaded again.

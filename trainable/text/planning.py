@@ -117,7 +117,7 @@ class Layout:
         finished = END in generated
         body = generated[: generated.index(END)] if finished else generated
         vocabulary = self.vocabulary
-        words = "".join(map(vocabulary.surfaces.__getitem__, body)).split()
+        words = vocabulary.words(body)
         first_tag = vocabulary.first_tag
         word_tags = [vocabulary.tags[token - first_tag] for token in body if token >= first_tag]
         shape = "".join(map(self._kinds.__getitem__, body))

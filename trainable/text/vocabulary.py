@@ -1,16 +1,17 @@
-"""Token ids: the special tokens, then words or SentencePiece pieces, then tags."""
+"""Token ids: the special tokens, then words or pieces, then tags."""
 
 import base64
 import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import chain
 from typing import Any
 
 from trainable.errors import InputError
+from trainable.text.pretrained import PretrainedPieces
 
 PAD, START, END, UNKNOWN = range(4)
 SPECIALS = ("<pad>", "<start>", "<end>", "<unk>")
@@ -22,7 +23,8 @@ WORD_MARK = "▁"  # SentencePiece's mark of a word's first piece; whole words c
 class Vocabulary:
     units: tuple[str, ...]
     tags: tuple[str, ...] = ()  # outside SentencePiece, where they would distort the learned pieces
-    segmenter: bytes | None = None
+    segmenter: bytes | None = None  # SentencePiece's model
+    pretrained: PretrainedPieces | None = None
 
     def __len__(self) -> int:
         return self.first_tag + len(self.tags)
@@ -41,9 +43,28 @@ class Vocabulary:
         units = [unit.replace(WORD_MARK, " ") for unit in self.units]
         return ["", "", "", f" {SPECIALS[UNKNOWN]}", *units, *[""] * len(self.tags)]
 
+    @property
+    def pretrained_ids(self) -> list[int]:
+        """Each token's id in the model's own tokeniser, or -1 for an added one: a special token or a tag."""
+        own = self.pretrained.ids if self.pretrained else [-1] * len(self.units)
+        return [*[-1] * len(SPECIALS), *own, *[-1] * len(self.tags)]
+
+    def words(self, tokens: Sequence[int]) -> list[str]:
+        """Without the tags, and with the pieces joined."""
+        if self.pretrained is None:
+            return "".join(map(self.surfaces.__getitem__, tokens)).split()
+        units = [token - len(SPECIALS) for token in tokens if len(SPECIALS) <= token < self.first_tag]
+        return self.pretrained.text(units).split()
+
     def segment(self, words: Iterable[str]) -> dict[str, list[int]]:
         """The ids of each distinct word. Pieces never span words, so each is segmented once."""
         distinct = list(dict.fromkeys(words))
+        if self.pretrained:
+            own = {piece: index for index, piece in enumerate(self.pretrained.ids, len(SPECIALS))}
+            return {
+                word: [own[piece] for piece in found] if found and own.keys() >= set(found) else [UNKNOWN]
+                for word, found in zip(distinct, self.pretrained.segment(distinct), strict=True)
+            }
         if self.segmenter is None:
             ids = {unit[1:]: index for index, unit in enumerate(self.units, len(SPECIALS))}
             return {word: [ids.get(word, UNKNOWN)] for word in distinct}
@@ -58,12 +79,14 @@ class Vocabulary:
 
     def to_json(self) -> dict[str, Any]:
         segmenter = None if self.segmenter is None else base64.b64encode(self.segmenter).decode()
-        return {"units": self.units, "tags": self.tags, "segmenter": segmenter}
+        pretrained = {"pretrained": asdict(self.pretrained)} if self.pretrained else {}
+        return {"units": self.units, "tags": self.tags, "segmenter": segmenter, **pretrained}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Vocabulary":
         segmenter = stored["segmenter"] and base64.b64decode(stored["segmenter"])
-        return cls(tuple(stored["units"]), tuple(stored["tags"]), segmenter)
+        pretrained = PretrainedPieces(**stored["pretrained"]) if "pretrained" in stored else None
+        return cls(tuple(stored["units"]), tuple(stored["tags"]), segmenter, pretrained)
 
 
 def fit_words(captions: Iterable[Sequence[str]], most: int, min_count: int) -> Vocabulary:
@@ -104,3 +127,12 @@ def fit_subwords(captions: Iterable[Sequence[str]], size: int, algorithm: str) -
         raise InputError(f"vocab: {size}: the training captions {cause} {algorithm} pieces.") from None
     fitted = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
     return Vocabulary(tuple(fitted.id_to_piece(list(range(1, len(fitted))))), segmenter=model.getvalue())
+
+
+def fit_pretrained(captions: Iterable[Sequence[str]], tokenizer: Any) -> Vocabulary:
+    """Those of a Hugging Face tokeniser's pieces that the captions use."""
+    whole = PretrainedPieces.of(tokenizer)
+    segmented = whole.segment(list(dict.fromkeys(chain.from_iterable(captions))))
+    ids, first = sorted(set(chain.from_iterable(segmented))), {found[0] for found in segmented if found}
+    units = (WORD_MARK * (piece in first) + whole.spelling(piece).replace(WORD_MARK, "_") for piece in ids)
+    return Vocabulary(tuple(units), pretrained=PretrainedPieces(whole.tokenizer, ids))

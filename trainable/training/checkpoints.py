@@ -16,6 +16,7 @@ from trainable.workspace.paths import CHECKPOINT_PREFIX, model_folder
 class Checkpoints:
     def __init__(self, store: Store, model_key: str) -> None:
         self._store, self._folder = store, model_folder(model_key)
+        self.model_key = model_key
         self._kept: list[str] = []
 
     def save(self, step: int, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]) -> None:
@@ -39,6 +40,9 @@ class Checkpoints:
                 self._kept = [f"{self._folder}/{name}"]
                 return {name: torch.from_numpy(array) for name, array in arrays.items()}, facts
         return None
+
+    def are_stored(self) -> bool:
+        return any(name.startswith(CHECKPOINT_PREFIX) for name in self._store.names(self._folder))
 
     def clear(self) -> None:
         self._kept = []

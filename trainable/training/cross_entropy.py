@@ -31,23 +31,22 @@ class CrossEntropy(Objective):
         loader: RegionLoader,
         sequences: TokenSequences,
         graphs: bool = True,
+        second_loss: str | None = None,
     ) -> None:
         self._model, self._optimizer, self._loader, self._sequences = model, optimizer, loader, sequences
-        self._parameters, self._shared = list(model.parameters()), model.shared_parameters()
-        self._gradnorm = None
-        self.names = ["loss"]
-        if self._shared:
+        self._parameters, self._gradnorm, self.names = optimizer.parameters, None, ["loss"]
+        if second_loss:
             self._gradnorm = GradNorm(settings.gradnorm_alpha, settings.gradnorm_lr, loader.device)
-            self.names += ["ranking_loss", "gradnorm_caption", "gradnorm_ranking"]
+            self.names += [f"{second_loss}_loss", "gradnorm_caption", f"gradnorm_{second_loss}"]
         # A batch is a ranking loss's negatives: they must be a fair draw, and not the image's other captions.
         per_image, lengths = (
-            (1, None) if self._shared else (settings.train_captions_per_image, np.diff(sequences.offsets))
+            (1, None) if second_loss else (settings.train_captions_per_image, np.diff(sequences.offsets))
         )
         self._batches = GroupedBatches(
             sequences.images, settings.train_batch_size, per_image, settings.seed, lengths
         )
         self._on_gpu = loader.device.type == "cuda"
-        self._replayed = Replayed() if self._on_gpu and graphs else None
+        self._replayed = Replayed() if self._on_gpu and graphs and model.is_replayable else None
 
     def batches(self, epoch: int) -> Sequence[NDArray[Any]]:
         return list(self._batches.epoch(epoch))
@@ -79,6 +78,6 @@ class CrossEntropy(Objective):
         if self._gradnorm is None:
             self._optimizer.receive(torch.autograd.grad(losses[0], self._parameters, allow_unused=True))
             return figures
-        gradients, norms = self._gradnorm.gradients(losses, self._parameters, self._shared)
+        gradients, norms = self._gradnorm.gradients(losses, self._parameters)
         self._optimizer.receive(gradients)
         return torch.cat([figures, norms])

@@ -25,17 +25,18 @@ class GradNorm:
         return _normalised(self._raw)
 
     def gradients(
-        self, losses: Sequence[Tensor], parameters: Sequence[nn.Parameter], shared: Sequence[nn.Parameter]
+        self, losses: Sequence[Tensor], parameters: Sequence[nn.Parameter]
     ) -> tuple[list[Tensor | None], Tensor]:
-        """The gradient of the weighted sum, and each unweighted loss's gradient norm over `shared`.
+        """The gradient of the weighted sum, and each unweighted loss's gradient norm over what both train.
 
         The second task reaches little but the shared layers, so its backward pass is the cheap one.
         """
         weights = self.weights.clamp(min=_TINY)
         second = torch.autograd.grad(weights[1] * losses[1], parameters, retain_graph=True, allow_unused=True)
         first = torch.autograd.grad(weights[0] * losses[0], parameters, allow_unused=True)
-        identities = {id(parameter) for parameter in shared}
-        places = [place for place, parameter in enumerate(parameters) if id(parameter) in identities]
+        places = [place for place, pair in enumerate(zip(first, second, strict=True)) if _are_given(pair)]
+        if not places:
+            raise ValueError("GradNorm needs parameters that both losses train, and there are none")
         norms = torch.stack([_norm([task[place] for place in places]) for task in (first, second)])
         summed: list[Tensor | None] = [
             one if other is None else other if one is None else one + other
@@ -61,6 +62,10 @@ class GradNorm:
             "gradnorm_step": self._step,
             "gradnorm_initial_losses": self._initial_losses,
         }
+
+
+def _are_given(gradients: Sequence[Tensor | None]) -> bool:
+    return all(gradient is not None for gradient in gradients)
 
 
 def _normalised(raw: Tensor) -> Tensor:

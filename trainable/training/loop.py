@@ -8,17 +8,20 @@ from typing import Any
 
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from trainable.device import seed_generators
 from trainable.errors import DivergedError
 from trainable.keys import seed_of
 from trainable.models.protocol import Captioner
+from trainable.models.tensors import copy_of_buffers, load_tensors
 from trainable.training.checkpoints import Checkpoints
 from trainable.training.objective import Objective
 from trainable.training.optimizer import FlatAdam, learning_rate
 from trainable.workspace.records import LEAST_SCORE, Epoch, best_epoch
 
 _REPORT_SECONDS = 5.0
+_BUFFER, _BEST_BUFFER = "buffer.", "best_buffer."  # how their names start in a checkpoint
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Schedule:
     patience: int
     selects_by: str  # a key of the validation scores
     checkpoint_seconds: float
+    sign: int = 1  # -1 where a lower score is better
 
 
 @dataclass
@@ -59,15 +63,24 @@ class Training:
         self._sums = optimizer.weights.new_zeros(len(objective.names))  # of this epoch's figures
         self.position = Position()
         self.best_weights = torch.empty(0)
+        self._best_buffers: dict[str, Tensor] = {}
         if saved := checkpoints.latest():
             tensors, facts = saved
             optimizer.load(tensors)
             for name, own in (objective.state() | {"sums": self._sums}).items():
                 own.copy_(tensors[name])
             self.position, self.best_weights = Position(**facts), tensors.get("best", tensors["weights"])
+            load_tensors(model, _with_prefix(tensors, _BUFFER))
+            self._best_buffers = _with_prefix(tensors, _BEST_BUFFER)
+
+    @property
+    def parameters(self) -> int:
+        return sum(parameter.numel() for parameter in self._model.parameters())
 
     def named_best_weights(self) -> dict[str, NDArray[Any]]:
-        return {name: part.numpy() for name, part in self._optimizer.by_name(self.best_weights).items()}
+        """With the buffers of that epoch, and without frozen parameters."""
+        tensors = self._optimizer.by_name(self.best_weights) | self._best_buffers
+        return {name: tensor.numpy() for name, tensor in tensors.items()}
 
     def validate_start(self) -> None:
         """Enter the starting weights as epoch 0, so that a stage that only worsens them keeps them."""
@@ -120,18 +133,22 @@ class Training:
     def _enter_epoch(self, figures: dict[str, float]) -> None:
         position, schedule, started = self.position, self._schedule, time.monotonic()
         self._model.eval()
+        seed_generators(seed_of(schedule.seed, "validation", position.step), self._sums.device)
         scores = self._validate()
         entry = {"epoch": position.epoch, "step": position.step, **figures, **scores}
-        entry |= {"score": scores[schedule.selects_by], "time": time.time()}
+        entry |= {"score": schedule.sign * scores[schedule.selects_by], "time": time.time()}
         entry["seconds"] = position.seconds + time.monotonic() - started
         position.history.append(entry)
         best = best_epoch(position.history)
         waited = position.epoch - best["epoch"]
         # A slow starter scores 0 for some epochs, which says nothing of whether it is learning.
-        has_stalled = waited >= schedule.patience and best["score"] >= LEAST_SCORE
+        gauge = schedule.selects_by if schedule.selects_by == "CIDEr" else "Bleu_4"
+        has_begun = any(epoch[gauge] >= LEAST_SCORE for epoch in position.history)
+        has_stalled = waited >= schedule.patience and has_begun
         entry["last"] = int(position.epoch >= schedule.max_epochs or has_stalled)
         if not waited:
             self.best_weights = self._optimizer.weights.to("cpu", copy=True)
+            self._best_buffers = copy_of_buffers(self._model)
         position.batch, position.seconds = 0, 0.0
         self._sums.zero_()
 
@@ -140,4 +157,10 @@ class Training:
         tensors = self._optimizer.state() | self._objective.state() | {"sums": self._sums}
         if not position.history or best_epoch(position.history)["step"] != position.step:
             tensors["best"] = self.best_weights
+        for prefix, buffers in ((_BUFFER, copy_of_buffers(self._model)), (_BEST_BUFFER, self._best_buffers)):
+            tensors |= {prefix + name: buffer for name, buffer in buffers.items()}
         self._checkpoints.save(position.step, tensors, vars(position))
+
+
+def _with_prefix(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}

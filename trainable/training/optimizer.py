@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from trainable.models.tensors import place, trained_parameters
+
 _ALIGNMENT = 64  # elements; matrix kernels want aligned operands
 _CPU_BLOCK = 2**18  # clipping, Adam and the copy then share one trip to memory
 
@@ -28,7 +30,7 @@ def learning_rate(schedule: str, peak: float, step: int, epoch: int, warmup_step
 
 
 class FlatAdam:
-    """Takes over `model`: its parameters become views of the working copy, on `device` and in `dtype`."""
+    """Takes over `model`: it moves to `device`, and its trained parameters become views of the weights."""
 
     def __init__(
         self,
@@ -40,14 +42,19 @@ class FlatAdam:
         clip: float | None,
     ) -> None:
         self._beta2, self._epsilon, self._clip = beta2, epsilon, clip
-        self._shapes = {name: parameter.shape for name, parameter in model.named_parameters()}
+        named = trained_parameters(model)
+        self.parameters = list(named.values())
+        self._shapes = {name: parameter.shape for name, parameter in named.items()}
         self._sizes = [-(-shape.numel() // _ALIGNMENT) * _ALIGNMENT for shape in self._shapes.values()]
         self.weights = torch.zeros(sum(self._sizes), device=device)
         for name, view in self.by_name(self.weights).items():
-            view.copy_(model.get_parameter(name).detach())
-        self._working = self.weights.to(dtype)  # in fp32, the same memory
-        for name, view in self.by_name(self._working).items():
-            model.get_parameter(name).data = view
+            view.copy_(named[name].detach())
+        place(model, device, dtype)
+        is_reduced = any(parameter.dtype == dtype for parameter in self.parameters)
+        self._working = self.weights.to(dtype) if is_reduced else self.weights  # in fp32, the same memory
+        views = {flat.dtype: self.by_name(flat) for flat in (self.weights, self._working)}
+        self._views = [views[parameter.dtype][name] for name, parameter in named.items()]
+        self._bind(is_current=False)
         self._gradient = torch.zeros_like(self._working)
         self._gradients = list(self.by_name(self._gradient).values())
         self._moments = self.weights.new_zeros(2, len(self.weights))
@@ -58,11 +65,21 @@ class FlatAdam:
         return {name: part[: shape.numel()].view(shape) for (name, shape), part in parts}
 
     def receive(self, gradients: Sequence[Tensor | None]) -> None:
-        """In the order of the model's parameters. One that is always None stays as it is."""
+        """In the order of `parameters`. None is zero."""
         given = [(own, new) for own, new in zip(self._gradients, gradients, strict=True) if new is not None]
         torch._foreach_copy_([own for own, _ in given], [new for _, new in given])
+        if unused := [own for own, new in zip(self._gradients, gradients, strict=True) if new is None]:
+            torch._foreach_zero_(unused)
+
+    def _bind(self, is_current: bool = True) -> None:
+        for parameter, view in zip(self.parameters, self._views, strict=True):
+            if parameter.data_ptr() != view.data_ptr():
+                if is_current:
+                    view.copy_(parameter.detach())
+                parameter.data = view
 
     def step(self, lr: float) -> None:
+        self._bind()  # `flatten_parameters` or `weight.data = ...` would otherwise end their training
         self._step += 1
         size = len(self.weights) if self.weights.is_cuda else _CPU_BLOCK
         vectors = (self.weights, self._working, self._gradient, self._moments)

@@ -1,4 +1,4 @@
-"""The second stage: self-critical training on CIDEr-D (Rennie et al., 2017; Cornia et al., 2020).
+"""The second stage: self-critical training (Rennie et al., 2017; Cornia et al., 2020).
 
 Captions are drawn without gradients, then scored in one teacher-forced pass over the same encoding. The
 gradient is right only if both passes run the same network. They share the encoder's dropout mask, but each
@@ -16,32 +16,16 @@ from torch import Tensor
 from trainable.decoding.beam_search import BeamSearch
 from trainable.decoding.sampling import sample
 from trainable.keys import seed_of
-from trainable.metrics.cider import CiderD
+from trainable.metrics.metric import ratio
 from trainable.models.inputs import Regions, Sequences
-from trainable.models.protocol import Captioner
+from trainable.models.protocol import Captioner, Ranker
 from trainable.preparation.region_loader import RegionLoader
 from trainable.settings.definitions import Settings
 from trainable.text.planning import Layout
-from trainable.text.tokenizer import tokenize
-from trainable.text.vocabulary import END, PAD, SPECIALS
+from trainable.text.vocabulary import PAD
 from trainable.training.objective import Objective
 from trainable.training.optimizer import FlatAdam
-
-
-class Reward:
-    """CIDEr-D of the words and the end token. Without the end, stopping in mid-phrase would pay."""
-
-    def __init__(self, layout: Layout, references: Sequence[Sequence[str]]) -> None:
-        self._layout = layout
-        self._cider = CiderD([[[*tokenize(text), SPECIALS[END]] for text in texts] for texts in references])
-
-    def __call__(self, tokens: Tensor, images: NDArray[Any]) -> NDArray[np.float64]:
-        """[images, captions, steps] -> [images, captions]"""
-        captions = [self._layout.read(row) for row in tokens.flatten(0, 1).tolist()]
-        words = [
-            caption.words if caption.truncated else (*caption.words, SPECIALS[END]) for caption in captions
-        ]
-        return self._cider.scores(words, images.repeat(tokens.shape[1]).tolist()).reshape(tokens.shape[:2])
+from trainable.training.rewards import Reward
 
 
 class SelfCritical(Objective):
@@ -54,15 +38,11 @@ class SelfCritical(Objective):
         optimizer: FlatAdam,
         loader: RegionLoader,
         layout: Layout,
-        references: Sequence[Sequence[str]],
+        reward: Reward,
     ) -> None:
         self._settings, self._model, self._optimizer, self._loader = settings, model, optimizer, loader
-        self._layout, self._search, self._reward = (
-            layout,
-            BeamSearch(model, layout),
-            Reward(layout, references),
-        )
-        for parameter in model.shared_parameters():
+        self._layout, self._search, self._reward = layout, BeamSearch(model, layout), reward
+        for parameter in model.shared_parameters() if isinstance(model, Ranker) else ():
             parameter.requires_grad_(False)  # the ranker that reorders the beam reads these
 
     def batches(self, epoch: int) -> Sequence[NDArray[Any]]:
@@ -87,11 +67,13 @@ class SelfCritical(Objective):
         # Without the ban, a poor caption could be made unlikely by favouring tokens that are never drawn.
         drawn = Sequences.opened(self._layout.opening, tokens)
         log_probs = model.log_probs(encoded, drawn, self._layout.banned, temperature).sum(2)
-        loss = -(torch.from_numpy(rewards - baseline).to(log_probs) * log_probs).sum() / divisor
+        advantages = np.nan_to_num(rewards - baseline)  # a caption without a score teaches nothing
+        loss = -(torch.from_numpy(advantages).to(log_probs) * log_probs).sum() / divisor
         loss.backward()
-        self._optimizer.receive([parameter.grad for parameter in model.parameters()])
+        self._optimizer.receive([parameter.grad for parameter in self._optimizer.parameters])
         model.zero_grad()
-        return torch.stack([loss.detach(), loss.new_tensor(rewards.mean())])
+        scored = rewards[~np.isnan(rewards)]
+        return torch.stack([loss.detach(), loss.new_tensor(scored.mean() if scored.size else 0.0)])
 
     @torch.no_grad()
     def _baseline(
@@ -100,9 +82,10 @@ class SelfCritical(Objective):
         """The reward that each caption must beat, [images, 1 or captions]."""
         if self._settings.self_critical == "greedy":
             return self._reward(self._search(self._model.encode(regions), 1, 1).tokens, batch)
-        found = (tokens[..., 0] != PAD).cpu().numpy()  # a beam can end with too few captions
-        total, count = (rewards * found).sum(1, keepdims=True), found.sum(1, keepdims=True)
-        baseline: NDArray[np.float64] = (
-            total / count if self._settings.self_critical == "beam" else (total - rewards) / (count - 1)
+        found = (tokens[..., 0] != PAD).cpu().numpy() & ~np.isnan(rewards)  # a beam can end with too few
+        total, count = np.where(found, rewards, 0).sum(1, keepdims=True), found.sum(1, keepdims=True)
+        return (
+            ratio(total, count)
+            if self._settings.self_critical == "beam"
+            else ratio(total - rewards, count - 1)
         )
-        return baseline

@@ -1,6 +1,7 @@
 """Captions from a stored trial, for images of its corpus or for new photographs."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -10,20 +11,36 @@ from trainable.corpus.features.backbone import Backbone
 from trainable.corpus.image_ids import image_id
 from trainable.decoding.outputs import final_describer
 from trainable.errors import InputError
+from trainable.models.declaration import Model
 from trainable.models.inputs import Regions
+from trainable.plugins.importing import blaming
 from trainable.preparation.prepared import Inputs
-from trainable.settings.recipes import restore
+from trainable.registry.registry import BUILT_IN, Registry
+from trainable.settings.definitions import restore
 from trainable.store import Store
 from trainable.text.planning import Caption
 from trainable.training.stages import TrialSetup
-from trainable.workspace.paths import TRIALS, record_path
+from trainable.workspace.paths import PLUGINS, TRIALS, record_path
 from trainable.workspace.records import Record, read_record
 
 
-def caption_images(store: Store, trial: str, images: Sequence[str | Path]) -> list[list[Caption]]:
+def caption_images(
+    store: Store, trial: str, images: Sequence[str | Path], trust_code: bool = False
+) -> list[list[Caption]]:
     """Each image's n best. `trial` is a key or the start of one; an image is a photograph's path or an id."""
     record = _finished_record(store, trial)
-    setup = TrialSetup(store, restore(record.settings), Inputs(**record.inputs), needs_checksum=False)
+    registry = (
+        Registry.from_json(each for each in record.plugins if each["kind"] == Model.KIND).allow(store)
+        if trust_code
+        else BUILT_IN
+    )
+    if (name := record.settings["model"]) not in registry.models:
+        folders = [f"{PLUGINS}/{each['origin']['source']}" for each in record.plugins if each["name"] == name]
+        raise InputError(
+            f"The model {name} is a plugin, so captioning runs the code in {store.name}/{folders[0]}. "
+            "If you trust it, add --trust-code."
+        )
+    setup = TrialSetup(store, restore(record.settings), Inputs(**record.inputs), False, registry)
     known, backbone, batches = set(setup.features.ids), None, []
     for image in images:
         path = Path(image).expanduser()
@@ -38,8 +55,9 @@ def caption_images(store: Store, trial: str, images: Sequence[str | Path]) -> li
             )
         else:
             raise InputError(f"{image} is neither a file nor an image of this trial's corpus.")
-    describer = final_describer(setup.trained_model(record.models[-1]), setup.layout, setup.settings)
-    return [describer.batch(regions)[0] for regions in batches]
+    with blaming(registry.models[name].place) if registry.plugins else nullcontext():
+        describer = final_describer(setup.trained_model(record.models[-1]), setup.layout, setup.settings)
+        return [describer.batch(regions)[0] for regions in batches]
 
 
 def _finished_record(store: Store, trial: str) -> Record:

@@ -5,7 +5,7 @@ from typing import Any
 
 from trainable.metrics.inputs import MetricOptions
 from trainable.preparation.prepared import Inputs
-from trainable.settings.identity import StageKeys
+from trainable.registry.identity import StageKeys
 
 
 @dataclass(frozen=True)
@@ -21,4 +21,5 @@ class Job:
     extractor: dict[str, Any] | None
     checkpoint_seconds: float
     search: str | None
+    plugins: list[dict[str, Any]]  # those that it uses, from `Registry.to_json`
     token: str = ""  # from `ownership.take_ownership`

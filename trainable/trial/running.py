@@ -7,12 +7,14 @@ from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from trainable.errors import DamagedError, DivergedError, SupersededError
+from trainable.errors import DivergedError, InputError, SupersededError
+from trainable.plugins.importing import located
+from trainable.plugins.isolation import keeping_globals
 from trainable.preparation.prepared import read_sequences, read_split
-from trainable.settings.definitions import STAGES, Stage
-from trainable.settings.recipes import restore
+from trainable.registry.registry import Registry
+from trainable.settings.definitions import STAGES, Stage, restore
 from trainable.trial.job import Job
 from trainable.trial.scoring import score_split
 from trainable.workspace.ownership import OwnedStore
@@ -38,19 +40,21 @@ def run_trial(job: Job) -> Generator[Update, None, None]:
     record = trial.record
     was_finished = record.state == "finished"
     try:
-        if not was_finished:
-            record.state, record.failure, record.traceback, record.ended = "running", None, None, None
-            record.write(trial.store)
-            yield from trial.train()
-        yield from trial.drop_outputs_of_other_weights()
+        with keeping_globals():
+            if not was_finished:
+                record.state, record.failure, record.traceback, record.ended = "running", None, None, None
+                record.write(trial.store)
+                yield from trial.train()
+            yield from trial.drop_outputs_of_other_weights()
         for split in job.evaluations:
-            trial.decode(split)
-            score_split(trial.store, job, split, record)
+            with keeping_globals():
+                trial.decode(split)
+                score_split(trial.store, job, split, record, trial.registry)
         record.state, record.ended = "finished", record.ended or time.time()
         record.write(trial.store)
     except SupersededError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         record = replace(
             record, state="failed", failure=_cause(error), traceback=traceback.format_exc(), ended=time.time()
         )
@@ -60,16 +64,19 @@ def run_trial(job: Job) -> Generator[Update, None, None]:
     yield Update(record)
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: BaseException) -> str:
     if isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error):
         return "The machine ran out of memory. Lower train.batch_size, decode.beam or the model's size."
     if type(error).__name__ == "OutOfMemoryError" or re.search(
         "CUDA error: out of memory|_ALLOC_FAILED", str(error)
     ):
         return f"{OUT_OF_GPU_MEMORY}: {str(error).partition('. GPU ')[0]}"
-    return (
-        str(error) if isinstance(error, DivergedError | DamagedError) else f"{type(error).__name__}: {error}"
-    )
+    is_worded = isinstance(error, DivergedError | InputError)
+    return located(error) or (str(error) if is_worded else f"{type(error).__name__}: {error}")
+
+
+def _version(plugin: dict[str, Any]) -> tuple[str, ...]:
+    return plugin["kind"], plugin["name"], plugin["origin"]["code"]
 
 
 class _Trial:
@@ -81,6 +88,10 @@ class _Trial:
         self.record.searches = sorted({*self.record.searches, *filter(None, [job.search])})
         self.record.started = self.record.started or time.time()
         self.record.inputs = asdict(job.inputs)
+        self.registry = Registry.from_json(job.plugins).allow(self.store)
+        # The first copy of each version stays, because it is the one that ran.
+        by_version = {_version(each): each for each in reversed([*self.record.plugins, *job.plugins])}
+        self.record.plugins = list(reversed(by_version.values()))
         if self.record.scores and not self.record.outputs_of:
             self.record.outputs_of = training_key(self.record.epochs)
 
@@ -90,7 +101,8 @@ class _Trial:
         from trainable.training.stages import TrialSetup
 
         tune_process()
-        return TrialSetup(self.store, restore(self._job.settings), self._job.inputs)
+        job = self._job
+        return TrialSetup(self.store, restore(job.settings), job.inputs, True, self.registry, job.options)
 
     def train(self) -> Iterator[Update]:
         from trainable.training.checkpoints import Checkpoints
@@ -133,10 +145,13 @@ class _Trial:
         self.record.decode_seconds += time.monotonic() - started
 
     def _train_stage(self, stage: Stage, key: str, parent: str | None) -> Iterator[Update]:
+        from trainable.contracts.models import check_model
         from trainable.device import describe
         from trainable.training.checkpoints import Checkpoints
 
         setup, record = self._setup, self.record
+        if (model := self.registry.models[setup.settings.model]).origin:
+            check_model(model, setup.settings, setup.feature_width)  # its settings may switch a fault on
         training = setup.training(stage, parent, Checkpoints(self.store, key), self._job.checkpoint_seconds)
         history = record.history[stage] = training.position.history
         recorded = 0
@@ -146,12 +161,11 @@ class _Trial:
                 record.write(self.store)
                 recorded = len(history)
             yield Update(record, epochs)
-        weights = training.named_best_weights()
-        self.store.write_arrays(weights_path(key), weights)
+        self.store.write_arrays(weights_path(key), training.named_best_weights())
         hardware = {"device": describe(setup.device), "precision": str(setup.dtype).removeprefix("torch.")}
         done = {
             "history": history,
-            "parameters": sum(array.size for array in weights.values()),
+            "parameters": training.parameters,
             "vocabulary_size": len(setup.layout.vocabulary),
             "environment": hardware | versions(),
         }

@@ -6,17 +6,20 @@ TRIALS, MODELS, STUDIES, SWEEPS, DRIVERS = "trials", "models", "studies", "sweep
 REPORTS, MLFLOW, TRACKING = "reports", "mlflow", "tracking"
 FEATURES, SPLITS, TEXT = "prepared/features", "prepared/splits", "prepared/text"
 VOCABULARIES, ANNOTATIONS, PARSERS = "prepared/vocabularies", "prepared/annotations", "prepared/parsers"
+PLUGINS, FROZEN, PHOTOGRAPHS = "plugins", "prepared/frozen", "prepared/photographs"
 CHECKPOINT_PREFIX = "checkpoint-"
 
 # The workspace may also be the user's own folder, so these patterns tell capsweep's files from others.
 # Each pattern's group is what is kept or deleted whole.
 _KEY = KEY_PATTERN.pattern
 OWN_FILES = {
-    TRIALS: rf"({_KEY})/(?:record\.json|(?:val|test-{_KEY})/(?:captions\.json|\w+-{_KEY}\.npz))",
-    MODELS: rf"({_KEY})/(?:(?:done|owner)\.json|(?:weights|{CHECKPOINT_PREFIX}\d{{12}})\.npz)",
+    TRIALS: rf"({_KEY})/(?:record\.json|(?:val|test-{_KEY})/(?:captions\.json|[\w-]+-{_KEY}\.npz))",
+    MODELS: rf"({_KEY})/(?:(?:done|owner|frozen)\.json|(?:weights|{CHECKPOINT_PREFIX}\d{{12}})\.npz)",
     FEATURES: rf"({_KEY}\.h5)",
     SPLITS: rf"({_KEY}\.json)",
     TEXT: rf"({_KEY}/(?:layout\.json|(?:train|val|test)-{_KEY}\.npz))",
+    FROZEN: rf"({_KEY}\.npz)",
+    PHOTOGRAPHS: rf"({_KEY}\.zip)",
     STUDIES: rf"({_KEY}\.json)",
     ANNOTATIONS: rf"({_KEY}/{_KEY}\.parquet)",
     VOCABULARIES: rf"({_KEY}\.json)",
@@ -47,6 +50,11 @@ def weights_path(model: str) -> str:
 def done_path(model: str) -> str:
     """It is written last, so a model that has it is trained."""
     return f"{MODELS}/{model}/done.json"
+
+
+def frozen_pointer_path(model: str) -> str:
+    """JSON: the path of the model's frozen weights, which all models that have the same ones share."""
+    return f"{MODELS}/{model}/frozen.json"
 
 
 def owner_path(model: str) -> str:

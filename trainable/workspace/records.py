@@ -9,8 +9,9 @@ from trainable.store import Store
 from trainable.workspace.paths import record_path
 
 State = Literal["pending", "running", "finished", "pruned", "failed"]
-# One validated epoch: epoch, step, time, seconds, loss, lr, Bleu_4, CIDEr, `score` (whichever of those two
-# selects), `last` (1 if training ended there) and, under GradNorm, each task's loss and weight.
+# One validated epoch: epoch, step, time, seconds, loss, lr, Bleu_4, CIDEr, any other score that selects,
+# `score` (the selecting one, negated if lower is better), `last` (1 if training ended there) and, under
+# GradNorm, each task's loss and weight.
 Epoch = dict[str, float]
 # Where no 4-gram matches, BLEU is not 0 but a residue of its guards against zero, which is smaller than this.
 LEAST_SCORE = 1e-4
@@ -35,6 +36,7 @@ class Record:
     inputs: dict[str, Any] = field(default_factory=dict)  # `prepared.Inputs`
     extractor: dict[str, Any] | None = None  # the backbone's name and grid side, for new photographs
     outputs_of: str | None = None  # the `training_key` of the weights that wrote its captions
+    plugins: list[dict[str, Any]] = field(default_factory=list)  # the user's code that made its results
     started: float = 0.0
     ended: float | None = None
 

@@ -33,7 +33,11 @@ def differences(table: Table) -> Drawing | None:
         key: {arm: each for arm, each in table.differences(key).items() if each.is_sound}
         for key in table.compared
     }
-    keys = [key for key in dict.fromkeys([*MAIN_KEYS, *sound]) if sound.get(key)][:_MOST_PANELS]
+    keys = [
+        key
+        for key in dict.fromkeys([table.primary or "", *table.plan.registry.own_metrics, *MAIN_KEYS, *sound])
+        if sound.get(key)
+    ][:_MOST_PANELS]
     if not keys:
         return None
     first = sound[keys[0]]
@@ -52,7 +56,7 @@ def differences(table: Table) -> Drawing | None:
         ]
         centres = [each.difference * factor for each in estimates]
         panel.scatter(centres, rows, s=22, c=fills, edgecolors=INK, linewidths=0.9, zorder=3)
-        panel.set_title(name_of(key))
+        panel.set_title(name_of(key) + " (lower is better)" * (table.sign(key) < 0))
         panel.set_xlabel("difference")
         panel.xaxis.set_major_locator(MaxNLocator(4))
         panel.tick_params(axis="y", length=0)

@@ -8,6 +8,7 @@ from dashboards.analysis.arms import Arm, text_of
 from dashboards.report.figures.canvas import FILLED, HOLLOW, Drawing, Series, mean_score, omissions
 from dashboards.report.sheet import name_of
 from dashboards.table import Table
+from trainable.metrics.registry import headline_of
 from trainable.workspace.records import Record
 
 _ALPHA = "gradnorm.alpha"
@@ -40,18 +41,20 @@ def gradnorm_weights(table: Table) -> Drawing | None:
     )
     if not records:
         return None
-    series = Series([arm.settings for arm in records], table.axes)
+    series, models = Series([arm.settings for arm in records], table.axes), table.plan.registry.models
     for panel, label, arms in series.lines(records):
         for arm in arms:
             history = [epoch for epoch in records[arm].history["train"] if "gradnorm_caption" in epoch]
             epochs = [epoch["epoch"] for epoch in history]
-            for task, fill in (("caption", {}), ("ranking", {"markerfacecolor": "white"})):
+            second = models[arm.settings["model"]].second_loss
+            for task, fill in (("caption", {}), (second, {"markerfacecolor": "white"})):
                 weights = [epoch[f"gradnorm_{task}"] for epoch in history]
                 panel.plot(epochs, weights, markevery=1 + len(epochs) // 15, **series.style(label, **fill))
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
         panel.set_ylim(-0.05, 2.05)
-    caption = "Each epoch's mean weight of the captioning loss (filled) and of the ranking loss (hollow)."
-    figure = series.finish("epoch", "weight", {"captioning": FILLED, "ranking": HOLLOW})
+    seconds = " or ".join(dict.fromkeys(str(models[arm.settings["model"]].second_loss) for arm in records))
+    caption = f"Each epoch's mean weight of the captioning loss (filled) and of the {seconds} loss (hollow)."
+    figure = series.finish("epoch", "weight", {"captioning": FILLED, seconds: HOLLOW})
     return Drawing("gradnorm", "GradNorm's weights", caption, figure)
 
 
@@ -62,12 +65,15 @@ def search(table: Table, name: str) -> Drawing | None:
         return None
     series, space = Series([study.settings for study in studies], table.axes), studies[0].space[name]
     choices = list(space.get("choices") or ())
+    registry = table.plan.registry
+    objectives = {study.key: registry.selector(study.settings, study.stage) for study in studies}
     for study in studies:
+        scale = objectives[study.key].sign * headline_of(objectives[study.key].main).factor
         panel, label = series.panels[study.settings["model"]], series.label(study.settings)
         for state, look in (("finished", {}), ("pruned", {"linestyle": "", "markerfacecolor": "white"})):
             tried = [each for each in study.attempts[: study.budget] if each.state == state and each.curve]
             places = [choices.index(each.values[name]) if choices else each.values[name] for each in tried]
-            points = sorted(zip(places, (100 * max(each.curve) for each in tried), strict=True))
+            points = sorted(zip(places, (scale * max(each.curve) for each in tried), strict=True))
             panel.plot([x for x, _ in points], [y for _, y in points], **series.style(label, **look))
         if choices:
             panel.set_xticks(range(len(choices)), [*map(text_of, choices)])
@@ -75,8 +81,7 @@ def search(table: Table, name: str) -> Drawing | None:
             panel.set_xscale("log")
             panel.xaxis.set_major_formatter("{x:g}")
             panel.xaxis.set_minor_formatter("")
-    chooser = studies[0].settings.get(f"{studies[0].stage}.metric", studies[0].settings["train.metric"])
-    score = "CIDEr" if chooser == "cider" else "BLEU-4"
+    score = " or ".join(dict.fromkeys(name_of(metric.main) for metric in objectives.values()))
     caption = "The best validation score of each attempt, a line for each study."
     is_pruned = any(attempt.state == "pruned" for study in studies for attempt in study.attempts)
     figure = series.finish(name, score, {"pruned early": HOLLOW} if is_pruned else None)

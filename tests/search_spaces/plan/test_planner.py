@@ -9,7 +9,7 @@ from search_spaces.plan.expansion import expand
 from sweeps.request import Request
 from trainable.corpus.demo import write_demo
 from trainable.keys import key_of
-from trainable.settings.identity import stage_keys
+from trainable.registry.identity import stage_keys
 
 # A change here orphans users' stored results. It must be deliberate, with a bumped revision.
 PINNED = {

@@ -11,8 +11,8 @@ from sweeps.request import Request
 from sweeps.scheduling.forecast import Forecaster
 from tests.processes import capsweep, ray_cluster
 from trainable.errors import InputError
+from trainable.registry.cells import resolve
 from trainable.settings.estimates import CorpusShape
-from trainable.settings.recipes import resolve
 
 HUGE = {"model": "m2", "net.width": 16384, "net.layers": 1000}
 LARGE = {"model": "ort", "net.width": 16384, "net.layers": 1000}  # 52 TB to train

@@ -8,7 +8,7 @@ from tests.toys import DEVICES, as_regions, as_sequences, toy_captions, toy_imag
 from trainable.models.layers.dropout import dropout
 from trainable.models.layers.transformer import attend
 from trainable.models.registry import MODELS, build_model
-from trainable.settings.recipes import resolve
+from trainable.registry.cells import resolve
 
 every_model = pytest.mark.parametrize("name", MODELS)
 every_device = pytest.mark.parametrize("device", DEVICES)

@@ -6,7 +6,7 @@ import torch
 from trainable.models.butr import ranking_loss
 from trainable.models.inputs import Regions, Sequences
 from trainable.models.registry import build_model
-from trainable.settings.recipes import resolve
+from trainable.registry.cells import resolve
 from trainable.text.vocabulary import END, SPECIALS, START
 
 CONCEPTS, WIDTH, BATCH = 30, 32, 50

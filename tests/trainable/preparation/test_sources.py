@@ -13,7 +13,7 @@ from trainable.preparation import user_data
 from trainable.preparation.data_config import DataConfig, Splits
 from trainable.preparation.preparer import Preparer
 from trainable.preparation.sources import Sources
-from trainable.settings.recipes import resolve
+from trainable.registry.cells import resolve
 from trainable.store import Store
 from trainable.syntax.annotators.dispatch import LocalWorkers
 

@@ -5,8 +5,8 @@ import torch
 
 from sweeps.cluster.placement import Placement
 from trainable.models.registry import MODELS, build_model
+from trainable.registry.cells import resolve
 from trainable.settings.estimates import TRAINING_BYTES, CorpusShape, cost_of, least_parameters
-from trainable.settings.recipes import resolve
 from trainable.training.optimizer import FlatAdam
 
 

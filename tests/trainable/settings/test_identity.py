@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainable.keys import key_of
-from trainable.settings.definitions import DEFINITIONS
-from trainable.settings.identity import stage_keys
-from trainable.settings.recipes import resolve, restore
+from trainable.registry.cells import resolve
+from trainable.registry.identity import stage_keys
+from trainable.settings.definitions import DEFINITIONS, restore
 
 assignments = st.fixed_dictionaries(
     {},

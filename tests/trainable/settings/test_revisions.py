@@ -2,9 +2,9 @@
 
 import pytest
 
+from trainable.registry.cells import resolve
+from trainable.registry.identity import stage_keys
 from trainable.settings.definitions import STAGES
-from trainable.settings.identity import stage_keys
-from trainable.settings.recipes import resolve
 from trainable.settings.revisions import MODEL_REVISIONS, revision
 
 

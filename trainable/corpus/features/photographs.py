@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,20 +55,30 @@ def photograph_size(path: Path) -> tuple[int, int]:
 
 def read_pixels(path: Path, side: int, resample: int = BICUBIC) -> NDArray[np.uint8]:
     """The whole photograph, upright, as RGB [side, side, 3]. `resample` is one of Pillow's filters."""
-    from PIL import Image, ImageOps
-
     with _opened(path) as photograph:
         photograph.draft(None, (2 * side, 2 * side))  # a large JPEG decodes much faster at a reduced scale
-        picture = ImageOps.exif_transpose(photograph)
-        if picture.mode.startswith("I;16"):  # converting would clip it to white
-            picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-        if picture.has_transparency_data:
-            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-        return np.asarray(picture.convert("RGB").resize((side, side), resample))
+        return np.asarray(_upright(photograph).resize((side, side), resample))
+
+
+def read_upright(file: Path | IO[bytes], name: str | None = None) -> "Image":
+    """In RGB, at its own size. `name` stands for the file in a message."""
+    with _opened(file, name) as photograph:
+        return _upright(photograph)
+
+
+def _upright(photograph: "Image") -> "Image":
+    from PIL import Image, ImageOps
+
+    picture = ImageOps.exif_transpose(photograph)
+    if picture.mode.startswith("I;16"):  # converting would clip it to white
+        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    if picture.has_transparency_data:
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+    return picture.convert("RGB")
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator["Image"]:
+def _opened(path: Path | IO[bytes], name: str | None = None) -> Iterator["Image"]:
     from PIL import Image
 
     try:
@@ -76,5 +86,5 @@ def _opened(path: Path) -> Iterator["Image"]:
             yield photograph
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise InputError(
-            f"{path} cannot be read as a photograph ({error}). Replace it or leave it out."
+            f"{name or path} cannot be read as a photograph ({error}). Replace it or leave it out."
         ) from error

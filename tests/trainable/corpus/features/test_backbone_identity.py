@@ -16,7 +16,7 @@ from trainable.errors import InputError
 from trainable.preparation.data_config import DataConfig
 from trainable.preparation.preparer import Preparer
 from trainable.preparation.sources import Sources
-from trainable.settings.recipes import resolve
+from trainable.registry.cells import resolve
 from trainable.store import Store
 from trainable.syntax.annotators.dispatch import LocalWorkers
 from trainable.workspace.paths import FEATURES

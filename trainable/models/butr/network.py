@@ -16,12 +16,12 @@ from trainable.models.layers.additive_attention import AdditiveAttention
 from trainable.models.layers.dropout import Dropout
 from trainable.models.layers.recurrence import Advance, Lstm, lstm_cell, token_embedding, unroll
 from trainable.models.packing import Packing
-from trainable.models.protocol import Captioner, Encoded, State, widened
+from trainable.models.protocol import Encoded, Ranker, State, widened
 from trainable.settings.definitions import Settings
 from trainable.text.vocabulary import START
 
 
-class Butr(Captioner):
+class Butr(Ranker):
     def __init__(self, settings: Settings, vocabulary_size: int, feature_width: int) -> None:
         super().__init__(settings, vocabulary_size, feature_width)
         width, joint = settings.net_width, settings.net_joint
@@ -80,7 +80,6 @@ class Butr(Captioner):
         return [-log_probs.sum() / sequences.real.sum(), ranking]
 
     def sentence_vectors(self, sequences: Sequences) -> Tensor:
-        """[images, sequences, joint]. A sequence's last token, its end, is not read."""
         return self._pool(sequences, self._read(sequences))
 
     def _read(self, sequences: Sequences) -> Tensor:

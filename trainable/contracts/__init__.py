@@ -1,0 +1,1 @@
+"""What every model, metric and tag set must do, checked in seconds on made-up input."""
