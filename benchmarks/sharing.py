@@ -11,6 +11,7 @@ from benchmarks.workload import make_setup
 from trainable.decoding.outputs import generate_outputs
 from trainable.device import tune_process
 from trainable.registry.cells import resolve
+from trainable.registry.registry import BUILT_IN
 from trainable.settings.estimates import CorpusShape, cost_of
 from trainable.store import Store
 from trainable.training.checkpoints import Checkpoints
@@ -41,7 +42,10 @@ def sharing(
         "seconds_shared": round(shared, 2),
         "gain": round(alone / shared, 2),
         "reserved_gib": round(reserved / 2**30, 1),
-        "estimated_gib": round(cost_of(resolve(assigned), CorpusShape()).gpu_bytes / 2**30, 1),
+        "estimated_gib": round(
+            cost_of(resolve(assigned), CorpusShape(), BUILT_IN.weights(assigned["model"])).gpu_bytes / 2**30,
+            1,
+        ),
     }
 
 

@@ -62,31 +62,37 @@ def _unreferenced(store: Store, forget: Sequence[str]) -> Iterator[tuple[str, st
                     yield unit, path, size
                 elif path.endswith(PARTIAL_SUFFIX):
                     yield path, path, size
+    yield from _folders(store, paths.PLUGINS, kept)
     if not plans:
-        yield from _parsers(store)
+        yield from _folders(store, paths.PARSERS, kept)
 
 
 def _referenced(store: Store, plans: Sequence[Plan]) -> set[str]:
     trials = [trial for plan in plans for trial in plan.trials]
     kept = {path for plan in plans for path in plan.prepared}
     kept |= {path for trial in trials for path in trial.splits.values()}
+    plugins = [each for plan in plans for each in plan.plugins]
     studies = {study.key for plan in plans for study in plan.studies}
     listed = {trial.key: trial.models for trial in trials}
     for key in filter(KEY_PATTERN.fullmatch, store.names(paths.TRIALS)):
         record = read_record(store, key)
         # A manifest may be older than a study's latest attempts, and a reopened study may return to a value.
         if record and (key in listed or studies.intersection(record.searches)):
+            plugins += record.plugins
             listed[key] = (*listed.get(key, ()), *record.models)
             kept |= set(Inputs(**record.inputs).paths if record.inputs else ())
     models = {paths.model_folder(key) for keys in listed.values() for key in keys}
+    kept |= {f"{paths.PLUGINS}/{each['origin']['source']}" for each in plugins}
+    for key in {key for keys in listed.values() for key in keys} if store.names(paths.FROZEN) else ():
+        kept.add(store.read_json(paths.frozen_pointer_path(key)))
     return kept | models | {f"{paths.TRIALS}/{key}" for key in listed}
 
 
-def _parsers(store: Store) -> Iterator[tuple[str, str, int]]:
-    sizes = store.sizes(paths.PARSERS)
-    for name in store.names(paths.PARSERS):
-        folder = f"{paths.PARSERS}/{name}"
-        if re.fullmatch(rf"{KEY_PATTERN.pattern}|demo-\d+", name):
+def _folders(store: Store, parent: str, kept: set[str]) -> Iterator[tuple[str, str, int]]:
+    sizes = store.sizes(parent)
+    for name in store.names(parent):
+        folder = f"{parent}/{name}"
+        if re.fullmatch(rf"{KEY_PATTERN.pattern}|demo-\d+", name) and folder not in kept:
             with suppress(DamagedError):
                 files = [f"{folder}/{file}" for file in (LISTING, *listed_files(store, folder))]
                 yield from ((folder, path, sizes[path]) for path in files if path in sizes)

@@ -23,11 +23,13 @@ from trainable.store import Store
 from trainable.workspace.paths import captions_path, weights_path
 
 SWEEP = {
+    "plugins": [str(Path(__file__).with_name("awkward_plugin.py"))],
     "data": {"demo": {"images": 60}},
     "base": {"size": "tiny", "train.max_epochs": 5, "net.dropout": 0.1, "self_critical.max_epochs": 1},
     "grid": [
         {"model": "butr", "seed": [0, 1]},
         {"model": "ort", "planning": "interleave", "vocab": 60, "self_critical": "greedy"},
+        {"model": "awkward", "planning": "interleave", "tags": "length", "train.metric": "Gap"},
     ],
     "search": {"gradnorm.alpha": {"low": 0.5, "high": 4.0, "first": [1.5, 4.0], "trials": 4}},
     "metrics": ["bleu", "rouge", "cider"],

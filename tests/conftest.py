@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 from hypothesis import settings
@@ -51,3 +52,15 @@ class Notes(Progress):
 @pytest.fixture
 def notes():
     return Notes()
+
+
+@pytest.fixture
+def plugin(tmp_path):
+    """Writes a plugin's file. Its first line is the third, after the imports."""
+
+    def write(text, name="mine.py"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"import capsweep, torch\nfrom torch import nn\n{dedent(text).lstrip()}")
+        return tmp_path / name
+
+    return write

@@ -3,12 +3,13 @@
 import pytest
 import torch
 
+from trainable.models.building import build_model
 from trainable.models.inputs import Regions, Sequences
-from trainable.models.registry import build_model
+from trainable.models.registry import MODELS
 from trainable.progress import Progress
 from trainable.registry.cells import resolve
 from trainable.text.planning import Layout
-from trainable.text.vocabulary import END, START, Vocabulary
+from trainable.text.vocabulary import END, SPECIALS, START, Vocabulary
 
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)]
@@ -36,9 +37,14 @@ def toy_settings(name, **changes):
     )
 
 
+def built(settings, vocabulary_size, feature_width):
+    vocabulary = Vocabulary(("▁a",) * (vocabulary_size - len(SPECIALS)))
+    return build_model(MODELS[settings.model], settings, vocabulary, feature_width)
+
+
 def toy_model(name, vocabulary=20, device="cpu", dtype=torch.float64, **changes):
     torch.manual_seed(0)
-    model = build_model(toy_settings(name, **changes), vocabulary, FEATURES)
+    model = built(toy_settings(name, **changes), vocabulary, FEATURES)
     with torch.no_grad():
         for parameter in model.parameters():  # so that no bias is zero and no gain is one
             parameter.add_(0.2 * torch.randn_like(parameter))

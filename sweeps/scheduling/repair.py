@@ -8,22 +8,25 @@ from trainable.corpus.features.feature_store import open_feature_store
 from trainable.errors import DamagedError
 from trainable.keys import key_of
 from trainable.progress import Progress
+from trainable.registry.registry import BUILT_IN
 from trainable.store import Store
 from trainable.workspace.cache import recall, remember
 from trainable.workspace.paths import (
     FEATURES,
+    FROZEN,
     MODELS,
     SPLITS,
     TEXT,
     TRIALS,
     captions_path,
     done_path,
+    frozen_pointer_path,
     statistics_path,
     weights_path,
 )
 from trainable.workspace.records import Record
 
-_FOLDERS = (MODELS, TRIALS, SPLITS, TEXT, FEATURES)
+_FOLDERS = (MODELS, TRIALS, SPLITS, TEXT, FEATURES, FROZEN)
 _MOST_NAMED = 5
 
 
@@ -32,8 +35,8 @@ def repair(store: Store, plan: Plan, progress: Progress) -> bool:
     files = _Files(store)
     trials = [trial for trial in plan.trials if trial.models]
     finished = {t.models[-1]: t.record for t in trials if t.record and t.record.state == "finished"}
-    for key in dict.fromkeys(key for trial in trials for key in trial.models):
-        _repair_model(store, files, key, finished.get(key))
+    for key, name in {key: trial.settings["model"] for trial in trials for key in trial.models}.items():
+        _repair_model(store, files, key, finished.get(key), name in BUILT_IN.models)
     for trial in trials:
         _repair_outputs(store, files, trial)
     files.save()
@@ -53,6 +56,7 @@ class _Files:
         self._remembered: dict[str, str] = recall(self._key) or {}
         self._whole = dict(self._remembered.items() & self._stamps.items())
         self.lost: dict[str, str] = {}
+        self.untrained: set[str] = set()  # the models that have lost their weights
 
     def exists(self, path: str) -> bool:
         return path in self._stamps
@@ -79,11 +83,13 @@ class _Files:
             return False
 
 
-def _repair_model(store: Store, files: _Files, key: str, finished: Record | None) -> None:
+def _repair_model(store: Store, files: _Files, key: str, finished: Record | None, is_built_in: bool) -> None:
     """A model without `done.json` is trained again. `finished` is a record that ends with it."""
     if not (finished or files.exists(done_path(key))):
         return
-    has_weights = files.is_whole(weights_path(key))
+    has_weights = files.is_whole(weights_path(key)) and (is_built_in or _has_frozen(store, files, key))
+    if not has_weights:
+        files.untrained.add(key)
     if not (has_weights and files.is_whole(done_path(key))):
         if has_weights and finished:
             facts = {
@@ -94,10 +100,19 @@ def _repair_model(store: Store, files: _Files, key: str, finished: Record | None
             store.delete(done_path(key))
 
 
+def _has_frozen(store: Store, files: _Files, key: str) -> bool:
+    if not files.is_whole(pointer := frozen_pointer_path(key)):
+        return False
+    if (path := store.read_json(pointer)) and not files.is_whole(path):
+        store.delete(path)
+        return False
+    return True
+
+
 def _repair_outputs(store: Store, files: _Files, trial: Trial) -> None:
     record = trial.record or Record(trial.key, trial.settings, "pending")
     scores, state = {name: dict(stored) for name, stored in record.scores.items()}, record.state
-    if weights_path(trial.models[-1]) in files.lost:
+    if trial.models[-1] in files.untrained:
         state = "pending"
     for name in trial.due.values():
         path = captions_path(trial.key, name)

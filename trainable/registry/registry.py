@@ -29,7 +29,7 @@ _COLUMNS = (
 )
 _RESERVED = {
     Model.KIND: [*_SECTIONS, *_SWEEP_KEYS.split(), "none"],
-    DeclaredMetric.KIND: [*_SECTIONS, *_COLUMNS.split(), *HEADLINES, "none"],
+    DeclaredMetric.KIND: [*DEFINITIONS, *_COLUMNS.split(), "none"],
     TagSet.KIND: ["parse", "none"],
 }
 
@@ -89,7 +89,7 @@ class Registry:
     def _refuse_taken_names(self) -> None:
         built_in: dict[str, Sequence[str]] = {
             Model.KIND: [*MODELS],
-            DeclaredMetric.KIND: [*METRICS],
+            DeclaredMetric.KIND: [*METRICS, *HEADLINES],
             TagSet.KIND: [*TAG_SETS],
         }
         holders = {

@@ -31,16 +31,16 @@ class CrossEntropy(Objective):
         loader: RegionLoader,
         sequences: TokenSequences,
         graphs: bool = True,
-        second_loss: str | None = None,
+        second_loss: str = "second",
     ) -> None:
         self._model, self._optimizer, self._loader, self._sequences = model, optimizer, loader, sequences
         self._parameters, self._gradnorm, self.names = optimizer.parameters, None, ["loss"]
-        if second_loss:
+        if settings.uses("gradnorm.alpha"):
             self._gradnorm = GradNorm(settings.gradnorm_alpha, settings.gradnorm_lr, loader.device)
             self.names += [f"{second_loss}_loss", "gradnorm_caption", f"gradnorm_{second_loss}"]
         # A batch is a ranking loss's negatives: they must be a fair draw, and not the image's other captions.
         per_image, lengths = (
-            (1, None) if second_loss else (settings.train_captions_per_image, np.diff(sequences.offsets))
+            (1, None) if self._gradnorm else (settings.train_captions_per_image, np.diff(sequences.offsets))
         )
         self._batches = GroupedBatches(
             sequences.images, settings.train_batch_size, per_image, settings.seed, lengths

@@ -15,11 +15,11 @@ from trainable.workspace.paths import FROZEN, frozen_pointer_path
 
 
 def keep_frozen(store: Store, model: nn.Module, key: str) -> None:
-    """Before a stage's first step."""
-    if arrays := frozen_parameters(model):
-        if not store.exists(path := _path(arrays)):
-            store.write_arrays(path, arrays)
-        store.write_json(frozen_pointer_path(key), path)
+    """Before a stage's first step. The pointer is always written, so that its loss can be noticed."""
+    path = _path(arrays) if (arrays := frozen_parameters(model)) else None
+    if path and not store.exists(path):
+        store.write_arrays(path, arrays)
+    store.write_json(frozen_pointer_path(key), path)
 
 
 def restore_frozen(store: Store, model: nn.Module, key: str) -> None:

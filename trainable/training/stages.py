@@ -18,7 +18,7 @@ from trainable.metrics.inputs import MetricOptions, Outputs
 from trainable.metrics.metric import Metric
 from trainable.models.building import build_model
 from trainable.models.protocol import Captioner
-from trainable.models.tensors import frozen_parameters, load_tensors, place
+from trainable.models.tensors import load_tensors, place
 from trainable.preparation.prepared import Inputs, read_evaluation, read_layout, read_sequences, read_split
 from trainable.preparation.region_loader import RegionLoader
 from trainable.registry.registry import BUILT_IN, METRIC_SETTINGS, Registry
@@ -104,7 +104,7 @@ class TrialSetup:
         for name in METRIC_SETTINGS:  # as for the model: no step may depend on what was imported before it
             if isinstance(metric := self.registry.metrics.get(s.used.get(name, "")), FunctionMetric):
                 metric.declared.load()
-        if frozen_parameters(model):
+        if self.registry.models[s.model].origin:
             (restore_frozen if checkpoints.are_stored() else keep_frozen)(
                 self.store, model, checkpoints.model_key
             )
@@ -113,7 +113,7 @@ class TrialSetup:
         objective: Objective
         if is_first:
             sequences = read_sequences(self.store, self.inputs.sequences["train"])
-            second_loss = self.registry.models[s.model].second_loss
+            second_loss = self.registry.models[s.model].second_loss or ""
             objective = CrossEntropy(s, model, optimizer, loader, sequences, second_loss=second_loss)
         else:
             objective = SelfCritical(s, model, optimizer, loader, self.layout, self._reward())

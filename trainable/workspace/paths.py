@@ -53,7 +53,7 @@ def done_path(model: str) -> str:
 
 
 def frozen_pointer_path(model: str) -> str:
-    """JSON: the path of the model's frozen weights, which all models that have the same ones share."""
+    """For a user's model. JSON: the path of its frozen weights, which models share, or null."""
     return f"{MODELS}/{model}/frozen.json"
 
 

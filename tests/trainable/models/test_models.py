@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from tests import plain_models
-from tests.toys import DEVICES, as_regions, as_sequences, toy_captions, toy_images, toy_model
+from tests.toys import DEVICES, as_regions, as_sequences, built, toy_captions, toy_images, toy_model
 from trainable.models.layers.dropout import dropout
 from trainable.models.layers.transformer import attend
-from trainable.models.registry import MODELS, build_model
+from trainable.models.registry import MODELS
 from trainable.registry.cells import resolve
 
 every_model = pytest.mark.parametrize("name", MODELS)
@@ -30,7 +30,7 @@ CLOSE = {"rtol": 1e-4, "atol": 2e-5}  # ORT's epsilon sits inside the square roo
 )
 def test_size_paper_has_the_published_parameter_count(assigned, vocabulary, count):
     with torch.device("meta"):
-        model = build_model(resolve(assigned), vocabulary, 2048)
+        model = built(resolve(assigned), vocabulary, 2048)
     assert sum(parameter.numel() for parameter in model.parameters()) == count
 
 

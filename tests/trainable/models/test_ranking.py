@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from trainable.models.butr import ranking_loss
+from tests.toys import built
+from trainable.models.butr.network import ranking_loss
 from trainable.models.inputs import Regions, Sequences
-from trainable.models.registry import build_model
 from trainable.registry.cells import resolve
 from trainable.text.vocabulary import END, SPECIALS, START
 
@@ -37,7 +37,7 @@ def noisy_pairs(looks):
 def test_the_default_ranking_loss_keeps_the_vectors_apart():
     torch.manual_seed(0)
     narrow = {f"net.{part}": WIDTH for part in ("width", "embedding", "attention", "joint")}
-    model = build_model(resolve({"model": "butr", **narrow}), CONCEPTS + len(SPECIALS), WIDTH)
+    model = built(resolve({"model": "butr", **narrow}), CONCEPTS + len(SPECIALS), WIDTH)
     looks, adam = torch.randn(CONCEPTS, WIDTH), torch.optim.Adam(model.parameters(), 5e-3)
     for _ in range(80):
         adam.zero_grad()

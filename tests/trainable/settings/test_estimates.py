@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from sweeps.cluster.placement import Placement
-from trainable.models.registry import MODELS, build_model
+from tests.toys import built
+from trainable.models.registry import MODELS
 from trainable.registry.cells import resolve
 from trainable.settings.estimates import TRAINING_BYTES, CorpusShape, cost_of, least_parameters
 from trainable.training.optimizer import FlatAdam
@@ -12,7 +13,7 @@ from trainable.training.optimizer import FlatAdam
 
 def parameters(settings, vocabulary, features):
     with torch.device("meta"):
-        return sum(each.numel() for each in build_model(settings, vocabulary, features).parameters())
+        return sum(each.numel() for each in built(settings, vocabulary, features).parameters())
 
 
 @pytest.mark.parametrize(
@@ -22,9 +23,11 @@ def parameters(settings, vocabulary, features):
 def test_estimates_follow_the_real_models(model, changes):
     settings = resolve({"model": model} | changes)
     real = parameters(settings, 10_000, 2048)
-    assert cost_of(settings, CorpusShape()).parameters == pytest.approx(real, rel=0.01)
+    assert cost_of(settings, CorpusShape(), MODELS[settings.model].weights).parameters == pytest.approx(
+        real, rel=0.01
+    )
     smallest = parameters(settings, 4, 1)
-    assert 0.9 * smallest < least_parameters(settings) <= smallest
+    assert 0.9 * smallest < least_parameters(settings, MODELS[settings.model].weights) <= smallest
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -49,6 +52,6 @@ def test_training_holds_no_less_than_the_bound(dtype):
 )
 def test_shares_of_a_large_and_a_small_card(assigned, shares):
     settings = resolve(assigned)
-    needed = cost_of(settings, CorpusShape()).gpu_bytes
+    needed = cost_of(settings, CorpusShape(), MODELS[settings.model].weights).gpu_bytes
     assert needed > TRAINING_BYTES * parameters(settings, 10_000, 2048)
     assert [Placement(1, 0.25, card, 4).gpu_share(needed) for card in (80e9, 24e9)] == shares

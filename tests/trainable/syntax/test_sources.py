@@ -14,7 +14,8 @@ from trainable.errors import InputError
 from trainable.store import Store
 from trainable.syntax.annotators import annotator
 from trainable.syntax.annotators.dispatch import LocalWorkers, _own_workers
-from trainable.syntax.sources import TAG_SETS, SyntaxSources
+from trainable.syntax.sources import SyntaxSources
+from trainable.syntax.tag_sets import TAG_SETS
 from trainable.workspace.paths import ANNOTATIONS
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.trainable.training.test_loop import every_model, finished, started, stored_cell
-from trainable.settings.revisions import MODEL_REVISIONS
+from trainable.models.registry import MODELS
 from trainable.training.stages import TrialSetup
 
 # Never edit these numbers. Raise the model's revision, and pin its losses under the new one.
@@ -21,5 +21,5 @@ SETTINGS = {"train.precision": "fp32", "train.lr": 0.01, "net.layers": 2, "ranki
 def test_the_first_epochs_have_the_losses_of_the_models_revision(tmp_path, monkeypatch, name):
     monkeypatch.setattr(TrialSetup, "device", torch.device("cpu"))
     history = finished(started(stored_cell(tmp_path, name, **SETTINGS))).position.history
-    pinned = LOSSES[name, MODEL_REVISIONS[name]]
+    pinned = LOSSES[name, MODELS[name].revision]
     assert [epoch["loss"] for epoch in history] == pytest.approx(pinned, abs=1e-4)

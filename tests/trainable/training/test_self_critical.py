@@ -11,7 +11,8 @@ from trainable.decoding.sampling import sample
 from trainable.models.inputs import Sequences
 from trainable.text.vocabulary import PAD
 from trainable.training.optimizer import FlatAdam
-from trainable.training.self_critical import Reward, SelfCritical
+from trainable.training.rewards import CiderReward
+from trainable.training.self_critical import SelfCritical
 
 IMAGES = np.array([0, 5, 7])
 SAMPLES = 4
@@ -25,7 +26,9 @@ class Step:
         cell = stored_cell(folder, name, **changes)
         self.model, self.layout, self.loader = cell.model(None), cell.layout, cell.split_loader("train")
         optimizer = FlatAdam(self.model, cell.device, cell.dtype, 0.999, 1e-8, None)
-        objective = SelfCritical(cell.settings, self.model, optimizer, self.loader, self.layout, CAPTIONS)
+        objective = SelfCritical(
+            cell.settings, self.model, optimizer, self.loader, self.layout, CiderReward(self.layout, CAPTIONS)
+        )
         self.steps, scored = self._watch("step"), self._watch("log_probs")
         self.model.train()
         self.loss = objective.backward(IMAGES)[0].item()
@@ -60,7 +63,7 @@ def test_captions_are_scored_by_the_network_that_drew_them(tmp_path, name, basel
 @pytest.mark.parametrize("baseline", ["greedy", "mean", "beam"])
 def test_a_caption_is_weighed_by_its_reward_less_the_baseline(tmp_path, baseline):
     step = Step(tmp_path, "ort", baseline, **{"net.region_dropout": 0.3})
-    reward, tokens = Reward(step.layout, CAPTIONS), step.drawn.tokens[..., 1:]
+    reward, tokens = CiderReward(step.layout, CAPTIONS), step.drawn.tokens[..., 1:]
     greedy = BeamSearch(step.model.eval(), step.layout)(step.model.encode(step.loader(IMAGES)), 1, 1)
     rewards, of_greedy = reward(tokens, IMAGES), reward(greedy.tokens, IMAGES)
     total = 0.0

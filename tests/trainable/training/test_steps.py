@@ -13,7 +13,7 @@ from trainable.text.vocabulary import END
 from trainable.training.batches import GroupedBatches
 from trainable.training.gradnorm import GradNorm
 from trainable.training.optimizer import FlatAdam, learning_rate
-from trainable.training.self_critical import Reward
+from trainable.training.rewards import CiderReward
 
 every_device = pytest.mark.parametrize("device", DEVICES)
 
@@ -99,7 +99,7 @@ def test_gradnorm_follows_a_direct_implementation_of_its_six_steps(device, alpha
         crossed |= bool((u < 0).any())
 
         losses = ours.losses(*batch)
-        gradients, norms = gradnorm.gradients(losses, list(ours.parameters()), ours.shared_parameters())
+        gradients, norms = gradnorm.gradients(losses, list(ours.parameters()))
         flat.receive(gradients)
         gradnorm.update(torch.stack(losses).detach(), norms)
         flat.step(1e-2)
@@ -130,7 +130,7 @@ def test_batches_hold_the_asked_number_of_captions_in_an_order_set_by_seed_and_e
 def test_the_reward_sees_joined_words_and_the_end_but_no_tags():
     layout = toy_layout(["▁a", "▁d", "og", "▁runs"], ["X", "Y"], "interleave", max_words=4, max_pieces=5)
     a, d, og, runs, x, y = range(4, 10)
-    reward = Reward(layout, [["A dog runs."], ["some cats sleep"]])
+    reward = CiderReward(layout, [["A dog runs."], ["some cats sleep"]])
     rows = [
         [x, a, y, d, og, x, runs, END],
         [y, a, y, d, og, y, runs, END],
