@@ -64,7 +64,7 @@ def test_a_pretrained_decoder_keeps_its_tokeniser_and_shares_its_frozen_weights(
     GPT2LMHeadModel(config).save_pretrained("gpt")
     Path("lm.yaml").write_text(
         f"plugins: [{EXAMPLES}/prefix_lm.py]\ndata: demo\nmetrics: [cider]\n"
-        f"base: {{model: lm, lm.name: {Path('gpt').resolve()}, vocab: 60, train.max_epochs: 1, text.max_words: 8}}\n"
+        f"base: {{model: lm, lm.name: {Path('gpt').resolve()}, vocab: 60, text.max_words: 8}}\n"
     )
     for changes in ({}, {"planning": "interleave", "seed": 1}, {"lm.tuned": True}):
         trial = capsweep.train("lm.yaml", overrides=QUICK | {"train.max_epochs": 1} | changes)

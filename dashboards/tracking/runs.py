@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from dashboards.tracking.parameters import LONGEST_VALUE
 from dashboards.tracking.points import Point, accepted, curves, foreign_scores, results
@@ -53,10 +54,7 @@ def trial_run(store: Store, trial: Trial, name: str, params: dict[str, str]) -> 
         "capsweep.state": "interrupted" if trial.state == "pending" else trial.state,
         "capsweep.model": trial.models[0],
         **{f"environment.{name}": value for name, value in record.environment.items()},
-        **{
-            f"capsweep.code.{each['kind'].replace(' ', '_')}.{each['name']}": f"{PLUGINS}/{each['origin']['source']}"
-            for each in record.plugins
-        },
+        **dict(map(_code_tag, record.plugins)),
     }
     run = WantedRun(
         name=name or str(trial.settings.get("model", trial.key)),
@@ -76,6 +74,11 @@ def trial_run(store: Store, trial: Trial, name: str, params: dict[str, str]) -> 
     elif "val" in record.scores:
         run.files, run.files_version = {"captions.json": partial(_sample, store, record)}, "captions"
     return run
+
+
+def _code_tag(plugin: dict[str, Any]) -> tuple[str, str]:
+    kind = plugin["kind"].replace(" ", "_")
+    return f"capsweep.code.{kind}.{plugin['name']}", f"{PLUGINS}/{plugin['origin']['source']}"
 
 
 def study_run(

@@ -37,6 +37,9 @@ class Plugins:
             read = Registry.from_json(stored)
             self.registry = Registry(_with_checked_defaults(each, read) for each in read.plugins).allow(cache)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Plugins) and other._sources == self._sources
+
     def copy_to(self, store: Store) -> None:
         for source in self._sources:
             source.copy_to(store)

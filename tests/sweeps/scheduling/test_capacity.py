@@ -52,7 +52,7 @@ def test_plan_fails_only_for_what_fits_on_no_machine(sweep):
     assert problem in result.stderr
     planned = sweeps.plan(sweep(LARGE)).attrs
     assert planned["problems"] == [] and "this machine has" in planned["problems_here"][0]
-    assert sweeps.plan(sweep({})).attrs == {"problems": [], "problems_here": []}
+    assert sweeps.plan(sweep({})).attrs == {"problems": [], "problems_here": [], "changed_code": []}
 
 
 def test_the_upper_ends_of_searched_ranges_count_together(sweep, no_preparation):

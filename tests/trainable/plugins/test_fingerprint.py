@@ -60,7 +60,8 @@ def test_an_edit_reaches_only_the_declarations_that_it_could_change(plugin, old,
     "link",
     [
         "def scaled(x):\n    return globals()['content'](x)",
-        "TABLE = {}\ndef listed(f):\n    TABLE['f'] = f\n    return f\ndef scaled(x):\n    return TABLE['f'](x)",
+        "TABLE = {}\ndef listed(f):\n    TABLE['f'] = f\n    return f\n"
+        "def scaled(x):\n    return TABLE['f'](x)",
     ],
 )
 def test_a_function_that_is_reached_without_its_name_still_counts(plugin, link):

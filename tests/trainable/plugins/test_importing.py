@@ -60,7 +60,12 @@ def test_an_import_leaves_torchs_switches_and_the_working_folder_alone(plugin, c
     assert os.getcwd() == folder and capsys.readouterr().out == ""  # noqa: PTH109
 
 
-MODEL = "@capsweep.model({})\nclass Mine(nn.Module):\n    def __init__(self, {}): ...\n    def forward(s, r, t): ...\n"
+MODEL = """
+@capsweep.model({})
+class Mine(nn.Module):
+    def __init__(self, {}): ...
+    def forward(self, regions, tokens): ...
+"""
 
 
 @pytest.mark.parametrize(
