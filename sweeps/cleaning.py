@@ -78,6 +78,8 @@ def _referenced(store: Store, plans: Sequence[Plan]) -> set[str]:
         if record and (key in listed or studies.intersection(record.searches)):
             listed[key] = (*listed.get(key, ()), *record.models)
             kept |= set(Inputs(**record.inputs).paths if record.inputs else ())
+            if record.extractor and "identity" in record.extractor:
+                kept.add(paths.extracted_folder(record.extractor["identity"]))
     models = {paths.model_folder(key) for keys in listed.values() for key in keys}
     return kept | models | {f"{paths.TRIALS}/{key}" for key in listed}
 

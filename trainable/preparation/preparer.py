@@ -68,7 +68,8 @@ class Preparer:
                     self._write_sequences(cell, inputs, split)
         if cells and self._lacks(self._features_path):
             with self._store.writing(self._features_path) as file:
-                write_features(file, self._sources.features, self._sources.all_images, self._progress)
+                source = self._sources.feature_source(self._store)
+                write_features(file, source, self._sources.all_images, self._progress)
                 self._sources.check_features()
             self._known.add(self._features_path)
 

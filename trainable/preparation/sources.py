@@ -3,7 +3,7 @@
 They are remembered between commands, so that a plan reads no file that is untouched.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
@@ -12,20 +12,21 @@ from pathlib import Path
 from typing import Any
 
 from trainable.corpus.captions import CaptionedImage
-from trainable.corpus.features.regions import are_grid_cells
+from trainable.corpus.features.extraction import Extraction
+from trainable.corpus.features.regions import FeatureSource, are_grid_cells
 from trainable.corpus.image_folders import files_below
 from trainable.errors import DamagedError, InputError
 from trainable.keys import key_of
 from trainable.preparation.data_config import DataConfig
 from trainable.preparation.prepared import read_split
-from trainable.preparation.user_data import CHANGED, UserData
+from trainable.preparation.user_data import UserData
 from trainable.progress import SILENT, Progress
 from trainable.settings.estimates import CorpusShape, shape_of
 from trainable.store import Store
 from trainable.syntax.concept_pairs import describe
 from trainable.syntax.spelled_pairs import images_spelling
 from trainable.workspace.cache import Answer, Stamps, cached_method, remembered
-from trainable.workspace.digests import digest_files
+from trainable.workspace.digests import CHANGED, digest_files
 from trainable.workspace.paths import SWEEPS, split_path
 
 FEATURES_REVISION = 1
@@ -33,9 +34,17 @@ _SAMPLED_IMAGES = 32
 
 
 class Sources(UserData):
-    def __init__(self, config: DataConfig, progress: Progress = SILENT, store: Store | None = None) -> None:
+    """`grid_sides` are those that the sweep's other variants of the data pool the same backbone to."""
+
+    def __init__(
+        self,
+        config: DataConfig,
+        progress: Progress = SILENT,
+        store: Store | None = None,
+        grid_sides: Collection[int | None] = (),
+    ) -> None:
         super().__init__(config)
-        self.progress, self._store = progress, store
+        self.progress, self._store, self._grid_sides = progress, store, grid_sides
         self._features_facts: list[tuple[Callable[[], Any], Any]] = []
 
     def training_identity(self, heldout: str | None, tag_set: str | None) -> list[str | None]:
@@ -90,6 +99,10 @@ class Sources(UserData):
 
         return self._with_backbone(self._features_fact("features key", key))
 
+    def feature_source(self, store: Store) -> FeatureSource:
+        """`store` keeps what a backbone extracts."""
+        return Extraction(self.backbone, store, self._grid_sides) if self.backbone else self._imported
+
     def check_features(self) -> None:
         """After reading them, so that they are never stored under the keys of an earlier version."""
         if not self._feature_files.is_settled or self._feature_files.has_changed():
@@ -129,7 +142,7 @@ class Sources(UserData):
         """Whether the features are the cells of a grid, of which an image may have more than `regions`."""
 
         def find() -> bool:
-            sample = list(islice(self.features.read(self.pool(None, "train"), SILENT), _SAMPLED_IMAGES))
+            sample = list(islice(self._imported.read(self.pool(None, "train"), SILENT), _SAMPLED_IMAGES))
             counts = {len(each.features) for each in sample}
             return are_grid_cells(sample) and (len(counts) > 1 or max(counts) > regions)
 

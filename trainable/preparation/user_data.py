@@ -8,7 +8,7 @@ from trainable.corpus.captions import CaptionedImage, images_by_name, read_capti
 from trainable.corpus.demo import DEMO_REVISION, write_demo
 from trainable.corpus.features.backbone import Backbone
 from trainable.corpus.features.importing import open_features
-from trainable.corpus.features.regions import FeatureSource, ImportedFeatures
+from trainable.corpus.features.regions import ImportedFeatures
 from trainable.corpus.image_ids import some_of
 from trainable.corpus.splits import SPLITS, Corpus, assign_splits, read_published_splits
 from trainable.errors import InputError
@@ -18,9 +18,9 @@ from trainable.store import Store, node_cache
 from trainable.syntax.concept_pairs import HELDOUT_SETS, ConceptPair, resolve_pairs
 from trainable.syntax.sources import SyntaxSources
 from trainable.workspace.cache import Answer, Stamps, cached_method
+from trainable.workspace.digests import CHANGED
 from trainable.workspace.folders import ensure_folder
 
-CHANGED = "changed while this command ran. Run it again."
 Part = tuple[str | None, str]  # a split of the corpus (None) or of a published held-out set
 
 
@@ -33,7 +33,7 @@ class UserData:
             self.backbone = Backbone(config.images, config.backbone, config.grid_side)
 
     @property
-    def features(self) -> FeatureSource:
+    def features(self) -> Backbone | ImportedFeatures:
         return self.backbone or self._imported
 
     @cached_property

@@ -13,6 +13,7 @@ from trainable.keys import key_of
 from trainable.progress import SILENT, Progress
 from trainable.workspace.cache import recall, remember, stamp
 
+CHANGED = "changed while this command ran. Run it again."
 _READERS = 8  # more than the cores, because a disk answers many small requests at once
 _FILES_AT_ONCE = 64
 _BLOCK_BYTES = 2**20
@@ -20,6 +21,11 @@ _BLOCK_BYTES = 2**20
 
 def digest_files(files: Sequence[str | Path], progress: Progress = SILENT) -> str:
     """A digest of the contents of `files`, in order. Their names and places do not count."""
+    return key_of(file_digests(files, progress))
+
+
+def file_digests(files: Sequence[str | Path], progress: Progress = SILENT) -> list[str]:
+    """The SHA-256 of each."""
     stamps = {name: stamp(name) for name in map(str, files)}
     table = key_of("sha256", sorted({name.rpartition("/")[0] for name in stamps}))
     known: dict[str, list[str]] = recall(table) or {}  # name -> [stamp, digest]
@@ -33,7 +39,7 @@ def digest_files(files: Sequence[str | Path], progress: Progress = SILENT) -> st
                     known[name] = [text if is_settled else "", digest]
         finally:
             remember(table, known)
-    return key_of([known[str(file)][1] for file in files])
+    return [known[str(file)][1] for file in files]
 
 
 def _digests(files: Sequence[str]) -> Generator[str, None, None]:

@@ -6,6 +6,7 @@ TRIALS, MODELS, STUDIES, SWEEPS, DRIVERS = "trials", "models", "studies", "sweep
 REPORTS, MLFLOW, TRACKING = "reports", "mlflow", "tracking"
 FEATURES, SPLITS, TEXT = "prepared/features", "prepared/splits", "prepared/text"
 VOCABULARIES, ANNOTATIONS, PARSERS = "prepared/vocabularies", "prepared/annotations", "prepared/parsers"
+EXTRACTED = "prepared/extracted"
 CHECKPOINT_PREFIX = "checkpoint-"
 
 # The workspace may also be the user's own folder, so these patterns tell capsweep's files from others.
@@ -15,6 +16,7 @@ OWN_FILES = {
     TRIALS: rf"({_KEY})/(?:record\.json|(?:val|test-{_KEY})/(?:captions\.json|\w+-{_KEY}\.npz))",
     MODELS: rf"({_KEY})/(?:(?:done|owner)\.json|(?:weights|{CHECKPOINT_PREFIX}\d{{12}})\.npz)",
     FEATURES: rf"({_KEY}\.h5)",
+    EXTRACTED: rf"({_KEY})/{_KEY}\.(?:npz|json)",
     SPLITS: rf"({_KEY}\.json)",
     TEXT: rf"({_KEY}/(?:layout\.json|(?:train|val|test)-{_KEY}\.npz))",
     STUDIES: rf"({_KEY}\.json)",
@@ -59,3 +61,7 @@ def study_path(study: str) -> str:
 
 def split_path(split_key: str) -> str:
     return f"{SPLITS}/{split_key}.json"
+
+
+def extracted_folder(backbone_identity: str) -> str:
+    return f"{EXTRACTED}/{backbone_identity}"

@@ -1,5 +1,6 @@
 """Features from photographs: the cells of a pretrained model's last feature map are the regions."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,6 @@ from trainable.corpus.features.regions import MAX_REGIONS, ImageRegions
 from trainable.corpus.image_ids import image_id
 from trainable.errors import InputError
 from trainable.keys import key_of
-from trainable.progress import Progress
 from trainable.workspace.digests import digest_files
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Backbone:
     ) -> None:
         if grid_side is not None and not 1 <= grid_side <= MAX_GRID_SIDE:
             raise InputError(f"data.grid_side is {grid_side}. Give a number from 1 to {MAX_GRID_SIDE}.")
-        self._folder, self._name, self._grid_side, self._commit = images, name, grid_side, commit
+        self._folder, self.name, self.grid_side, self._commit = images, name, grid_side, commit
         self._revision = EXTRACTION_REVISION
 
     @classmethod
@@ -61,16 +61,22 @@ class Backbone:
             )
         return backbone
 
+    def pooled_to(self, grid_side: int | None) -> Self:
+        """The same model at the same commit."""
+        other = copy.copy(self)
+        other.grid_side, other._location = grid_side, self._location
+        return other
+
     def identity(self) -> str:
         """A key of what turns a photograph into features. The model's name and place do not count."""
-        files = model_files(self._name, self._location[0])
-        return key_of(self._revision, self._grid_side, [file.name for file in files], digest_files(files))
+        files = model_files(self.name, self._location[0])
+        return key_of(self._revision, self.grid_side, [file.name for file in files], digest_files(files))
 
     def description(self) -> dict[str, Any]:
         """JSON for `restore`."""
         return {
-            "name": self._name,
-            "grid_side": self._grid_side,
+            "name": self.name,
+            "grid_side": self.grid_side,
             "commit": self._location[1],
             "identity": self.identity(),
         }
@@ -81,39 +87,48 @@ class Backbone:
     def has_boxes(self) -> bool:
         return True
 
-    def read(self, images: Sequence[CaptionedImage], progress: Progress) -> Iterator[ImageRegions]:
-        regions = self._extract([image.id for image in images], self.files(images))
-        yield from progress.track(regions, "Extracting features", len(images))
-
     def extract(self, paths: Sequence[Path]) -> Iterator[ImageRegions]:
-        """The regions of any photographs, in order."""
+        """The regions of any photographs, in order. Nothing is kept."""
         for path in paths:
             if not path.is_file():
                 raise InputError(f"{path} is not a file. Give the path of a photograph.")
-        return self._extract([image_id(path.name) for path in paths], paths)
+        for path, found in zip(paths, self.grids(paths, [self.grid_side]), strict=True):
+            if isinstance(found, InputError):
+                raise found
+            yield cells_as_regions(image_id(path.name), found[0], path)
+
+    def grids(
+        self, paths: Sequence[Path], sides: Sequence[int | None]
+    ) -> Iterator[list[NDArray[np.float32]] | InputError]:
+        """For each photograph, its [cells, width] at each of the grid `sides`, or why it cannot be read."""
+        encoder = self._encoder
+        size = encoder.batch_size
+
+        def pixels_of(path: Path) -> NDArray[np.float32] | InputError:
+            try:
+                return encoder.preprocessing.read(path)
+            except InputError as error:
+                return error
+
+        with ThreadPoolExecutor() as threads:
+            upcoming = threads.map(pixels_of, paths[:size])
+            for start in range(size, len(paths) + size, size):
+                batch, upcoming = list(upcoming), threads.map(pixels_of, paths[start : start + size])
+                whole = [pixels for pixels in batch if not isinstance(pixels, InputError)]
+                encoded = zip(*encoder.encode(whole, sides) if whole else (), strict=True)
+                yield from (each if isinstance(each, InputError) else list(next(encoded)) for each in batch)
 
     @cached_property
     def _location(self) -> tuple[Path, str | None]:
         """Found once, so that the key and the features come from one commit."""
-        return locate(self._name, self._commit)
+        return locate(self.name, self._commit)
 
     @cached_property
     def _encoder(self) -> "GridEncoder":
         from trainable.corpus.features.grid_encoder import GridEncoder
 
-        return GridEncoder(self._name, self._location[0], self._grid_side, self._revision)
+        return GridEncoder(self.name, self._location[0], self._revision)
 
-    def _extract(self, ids: Sequence[str], paths: Sequence[Path]) -> Iterator[ImageRegions]:
-        encoder = self._encoder
-        size = encoder.batch_size
-        with ThreadPoolExecutor() as threads:
 
-            def decode(start: int) -> Iterator[NDArray[np.float32]]:
-                return threads.map(encoder.preprocessing.read, paths[start : start + size])
-
-            upcoming = decode(0)
-            for start in range(0, len(paths), size):
-                pixels, upcoming = list(upcoming), decode(start + size)
-                for index, features in enumerate(encoder.encode(pixels), start):
-                    boxes = grid_boxes(math.isqrt(len(features)))
-                    yield ImageRegions(ids[index], features, boxes, str(paths[index]))
+def cells_as_regions(name: str, features: NDArray[Any], photograph: Path) -> ImageRegions:
+    return ImageRegions(name, features, grid_boxes(math.isqrt(len(features))), str(photograph))

@@ -45,6 +45,13 @@ def unloadable(name: str, cause: object) -> InputError:
     )
 
 
+def check_grid_side(name: str, side: int, own_side: int) -> None:
+    if side > own_side:
+        raise InputError(
+            f"data.grid_side is {side}, but {name} gives a grid of side {own_side}. Give at most that."
+        )
+
+
 def _weights(folder: Path) -> list[str]:
     is_sharded = (folder / _SHARDS).is_file() and not (folder / _WEIGHTS).is_file()
     first = str(_read(folder / _CONFIG).get("transformers_weights") or (_SHARDS if is_sharded else _WEIGHTS))

@@ -1,6 +1,5 @@
 """All images' regions in one HDF5 file, laid out so that every process on a node maps the same pages."""
 
-import math
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -12,7 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainable.corpus.captions import CaptionedImage
-from trainable.corpus.features.regions import FeatureSource, ImageRegions, check_shape, missing_error
+from trainable.corpus.features.regions import (
+    FeatureSource,
+    ImageRegions,
+    check_shape,
+    half_precision,
+    missing_error,
+)
 from trainable.errors import DamagedError, InputError
 from trainable.progress import SILENT, Progress
 from trainable.workspace.cache import Stamps, remembered
@@ -21,8 +26,6 @@ from trainable.workspace.cache import Stamps, remembered
 _FEATURES_START = 1 << 16
 _CHECKSUM = "crc32"
 _BLOCK_BYTES = 1 << 24
-_ROUNDS_TO_INFINITY = 65520.0
-_CAST_AT_ONCE = 30_000  # for more values torch starts threads, which on a busy machine is ten times as slow
 
 
 class FeatureStore:
@@ -142,25 +145,6 @@ def _checked(stream: Iterable[ImageRegions], images: Sequence[CaptionedImage]) -
                 f"{place} has {len(features)} regions and {box_count} boxes. "
                 "Give features and boxes from one extraction."
             )
-        yield ImageRegions(regions.id, _half_precision(place, features), boxes)
+        yield ImageRegions(regions.id, half_precision(place, features), boxes)
     if awaited or first is None:
         raise missing_error("The source", "features", list(awaited), len(images))
-
-
-def _half_precision(place: str, features: NDArray[Any]) -> NDArray[np.float16]:
-    largest = float(np.abs(features).max())
-    if not math.isfinite(largest):
-        raise InputError(f"{place}: the features hold NaN or infinity. Extract them again.")
-    if largest >= _ROUNDS_TO_INFINITY:
-        raise InputError(
-            f"{place}: a feature of magnitude {largest:g} is past half precision's 65,504. "
-            "Scale the features down."
-        )
-    # Torch would round float64 twice, and small arrays do not repay the second that importing it takes.
-    if features.dtype != np.float32 or features.size < _CAST_AT_ONCE:
-        return np.ascontiguousarray(features, np.float16)
-    import torch  # its cast gives NumPy's bits in a tenth of the time
-
-    pieces = np.array_split(features.ravel(), math.ceil(features.size / _CAST_AT_ONCE))
-    halves = [torch.tensor(piece, dtype=torch.float16).numpy() for piece in pieces]
-    return np.concatenate(halves).reshape(features.shape)

@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional
 from transformers import AutoModel
 
-from trainable.corpus.features.backbone_files import unloadable
+from trainable.corpus.features.backbone_files import check_grid_side, unloadable
 from trainable.corpus.features.preprocessing import Preprocessing
 from trainable.device import choose_device, full_precision
 from trainable.errors import InputError
@@ -22,8 +22,8 @@ _CPU_BATCH, _GPU_BATCH = 8, 64
 
 
 class GridEncoder:
-    def __init__(self, name: str, folder: Path, grid_side: int | None, revision: int) -> None:
-        self._name, self._grid_side = name, grid_side
+    def __init__(self, name: str, folder: Path, revision: int) -> None:
+        self._name = name
         self._device = choose_device()
         self.batch_size = _GPU_BATCH if self._device.type == "cuda" else _CPU_BATCH
         model = _load(name, folder)
@@ -36,8 +36,10 @@ class GridEncoder:
             raise unloadable(name, error) from error
 
     @torch.inference_mode()
-    def encode(self, images: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:
-        """Images of [3, side, side] to [images, cells, width], the cells row by row."""
+    def encode(
+        self, images: Sequence[NDArray[np.float32]], grid_sides: Sequence[int | None]
+    ) -> list[NDArray[np.float32]]:
+        """Images of [3, side, side] to [images, cells, width] for each grid side, the cells row by row."""
         # Kernels, and so their rounding, are chosen by shape: a short batch is padded to give the same bits.
         padding = [np.zeros_like(images[0])] * (self.batch_size - len(images))
         batch = torch.from_numpy(np.stack([*images, *padding])).to(self._device)
@@ -48,13 +50,12 @@ class GridEncoder:
         except (ValueError, TypeError, AttributeError) as error:
             # Its files disagree, or it needs other inputs.
             raise unloadable(self._name, error) from error
-        if self._grid_side:
-            if self._grid_side > grid.shape[-1]:
-                raise InputError(
-                    f"data.grid_side is {self._grid_side}, but {self._name} gives a grid of side "
-                    f"{grid.shape[-1]}. Give at most that."
-                )
-            grid = functional.adaptive_avg_pool2d(grid, self._grid_side)
+        return [self._cells(grid, side) for side in grid_sides]
+
+    def _cells(self, grid: torch.Tensor, side: int | None) -> NDArray[np.float32]:
+        if side:
+            check_grid_side(self._name, side, grid.shape[-1])
+            grid = functional.adaptive_avg_pool2d(grid, side)
         return grid.flatten(2).transpose(1, 2).contiguous().cpu().numpy()
 
     def _as_grid(self, states: torch.Tensor) -> torch.Tensor:

@@ -22,6 +22,7 @@ BICUBIC = 3  # Pillow's number for that filter
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 _EXIF_ORIENTATION = 0x0112
 _QUARTER_TURNS = (5, 6, 7, 8)
+_BROKEN_SHOWN = 20
 
 
 def find_photographs(folder: Path, images: Sequence[CaptionedImage]) -> list[Path]:
@@ -65,6 +66,15 @@ def read_pixels(path: Path, side: int, resample: int = BICUBIC) -> NDArray[np.ui
         if picture.has_transparency_data:
             picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
         return np.asarray(picture.convert("RGB").resize((side, side), resample))
+
+
+def broken_error(errors: Sequence[InputError]) -> InputError:
+    """One error for all the photographs that cannot be read."""
+    if len(errors) == 1:
+        return errors[0]
+    lines = [f"{len(errors):,} photographs cannot be read:", *map(str, errors[:_BROKEN_SHOWN])]
+    rest = len(errors) - _BROKEN_SHOWN
+    return InputError("\n".join(lines + [f"And {rest:,} more."] * (rest > 0)))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """What every source of image features provides."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,8 @@ MAX_REGIONS = 1024
 MAX_FEATURE_WIDTH = 16384
 IMPORT_LABEL = "Importing features"
 _MOST_DETECTIONS = 100  # of Anderson et al. (2018)
+_ROUNDS_TO_INFINITY = 65520.0
+_CAST_AT_ONCE = 30_000  # for more values torch starts threads, which on a busy machine is ten times as slow
 
 
 @dataclass(frozen=True)
@@ -29,16 +32,16 @@ class ImageRegions:
 
 
 class FeatureSource(Protocol):
-    def files(self, images: Sequence[CaptionedImage]) -> list[Path]:
-        """The files whose contents decide the features of `images`. Cheap."""
-
-    def has_boxes(self) -> bool: ...
-
     def read(self, images: Sequence[CaptionedImage], progress: Progress) -> Iterator[ImageRegions]:
         """The regions of each of `images`, in any order."""
 
 
 class ImportedFeatures(FeatureSource, Protocol):
+    def files(self, images: Sequence[CaptionedImage]) -> list[Path]:
+        """The files whose contents decide the features of `images`. Cheap."""
+
+    def has_boxes(self) -> bool: ...
+
     def aliases(self, images: Sequence[CaptionedImage]) -> list[tuple[str, str]]:
         """(id, name) of each image that a file of many images holds under a name other than its id."""
 
@@ -68,3 +71,22 @@ def missing_error(place: Path | str, what: str, names: Sequence[str], total: int
         f"{place} has no {what} for {len(names):,} of {total:,} images: {some_of(names)}. "
         "Add them, or leave these images out with data.splits."
     )
+
+
+def half_precision(place: str, features: NDArray[Any]) -> NDArray[np.float16]:
+    largest = float(np.abs(features).max())
+    if not math.isfinite(largest):
+        raise InputError(f"{place}: the features hold NaN or infinity. Extract them again.")
+    if largest >= _ROUNDS_TO_INFINITY:
+        raise InputError(
+            f"{place}: a feature of magnitude {largest:g} is past half precision's 65,504. "
+            "Scale the features down."
+        )
+    # Torch would round float64 twice, and small arrays do not repay the second that importing it takes.
+    if features.dtype != np.float32 or features.size < _CAST_AT_ONCE:
+        return np.ascontiguousarray(features, np.float16)
+    import torch  # its cast gives NumPy's bits in a tenth of the time
+
+    pieces = np.array_split(features.ravel(), math.ceil(features.size / _CAST_AT_ONCE))
+    halves = [torch.tensor(piece, dtype=torch.float16).numpy() for piece in pieces]
+    return np.concatenate(halves).reshape(features.shape)

@@ -12,7 +12,6 @@ from transformers.models.auto.image_processing_auto import AutoImageProcessor
 from trainable.corpus.captions import CaptionedImage
 from trainable.corpus.features.backbone import Backbone
 from trainable.errors import InputError
-from trainable.progress import SILENT
 
 MEAN, DEVIATION = [0.4, 0.5, 0.6], [0.2, 0.3, 0.4]
 IMAGES = [CaptionedImage(str(n), f"{n}.png", ("a",), None, None) for n in range(11)]
@@ -100,6 +99,10 @@ def cells(model, inputs):
     return (states.flatten(1).T if states.ndim == 3 else states[-16:]).numpy()
 
 
+def read(backbone):
+    return backbone.extract(backbone.files(IMAGES))
+
+
 def whole(photographs, side, resample):
     return np.asarray(Image.open(photographs / "3.png").resize((side, side), resample))
 
@@ -151,7 +154,7 @@ def test_a_trial_of_the_first_revision_gets_the_pixels_that_it_learnt_from(
 
 def test_features_are_fp32s_whatever_the_process_has_switched_on(photographs, tmp_path, request):
     saved(tmp_path, "vit")
-    plain = next(Backbone(photographs, str(tmp_path)).read(IMAGES, SILENT))
+    plain = next(read(Backbone(photographs, str(tmp_path))))
     backends = torch.backends
     switches = [backends.mkldnn.matmul, backends.mkldnn.conv, backends.cuda.matmul, backends.cudnn.conv]
     reduced, seen = ["bf16", "bf16", "tf32", "tf32"], set()
@@ -163,7 +166,7 @@ def test_features_are_fp32s_whatever_the_process_has_switched_on(photographs, tm
         seen.update((torch.is_autocast_enabled("cpu"), switch.fp32_precision) for switch in switches)
 
     with torch.nn.modules.module.register_module_forward_pre_hook(note), torch.autocast("cpu"):
-        switched = next(Backbone(photographs, str(tmp_path)).read(IMAGES, SILENT))
+        switched = next(read(Backbone(photographs, str(tmp_path))))
     assert seen == {(False, "ieee")}
     assert np.array_equal(switched.features, plain.features)
     assert [switch.fp32_precision for switch in switches] == reduced
@@ -171,7 +174,7 @@ def test_features_are_fp32s_whatever_the_process_has_switched_on(photographs, tm
 
 def test_a_cells_box_is_its_part_of_the_photograph(photographs, tmp_path):
     saved(tmp_path)
-    regions = next(Backbone(photographs, str(tmp_path)).read(IMAGES, SILENT))
+    regions = next(read(Backbone(photographs, str(tmp_path))))
     assert regions.boxes[[0, 1, 15]].tolist() == [
         [0, 0, 0.25, 0.25],
         [0.25, 0, 0.5, 0.25],
@@ -183,7 +186,7 @@ def test_a_cells_box_is_its_part_of_the_photograph(photographs, tmp_path):
 def test_features_do_not_depend_on_the_batch(photographs, tmp_path, kind):
     saved(tmp_path, kind)
     backbone = Backbone(photographs, str(tmp_path))
-    for image, together in zip(IMAGES, backbone.read(IMAGES, SILENT), strict=True):
+    for image, together in zip(IMAGES, read(backbone), strict=True):
         (alone,) = backbone.extract([photographs / image.file])
         assert together.id == alone.id == image.id
         assert np.array_equal(together.features, alone.features)
@@ -191,11 +194,11 @@ def test_features_do_not_depend_on_the_batch(photographs, tmp_path, kind):
 
 def test_a_smaller_grid_averages_cells(photographs, tmp_path):
     saved(tmp_path)
-    full, pooled = (next(Backbone(photographs, str(tmp_path), n).read(IMAGES, SILENT)) for n in (None, 2))
+    full, pooled = (next(read(Backbone(photographs, str(tmp_path), n))) for n in (None, 2))
     assert np.allclose(pooled.features[1], full.features[[2, 3, 6, 7]].mean(axis=0))
     assert pooled.boxes[1].tolist() == [0.5, 0, 1, 0.5]
     with pytest.raises(InputError, match="gives a grid of side 4"):
-        next(Backbone(photographs, str(tmp_path), 5).read(IMAGES, SILENT))
+        next(read(Backbone(photographs, str(tmp_path), 5)))
 
 
 def test_the_files_are_the_photographs(photographs, tmp_path):
@@ -206,9 +209,9 @@ def test_the_files_are_the_photographs(photographs, tmp_path):
 def test_missing_photographs_are_named_before_the_model_is_loaded(photographs, tmp_path):
     backbone = Backbone(photographs, str(tmp_path))
     with pytest.raises(InputError, match=r"no photograph for 1 of 12 images: gone\.jpg"):
-        next(backbone.read([*IMAGES, CaptionedImage("gone", "gone.jpg", ("a",), None, None)], SILENT))
+        backbone.files([*IMAGES, CaptionedImage("gone", "gone.jpg", ("a",), None, None)])
     with pytest.raises(InputError, match=r"gone\.jpg is not a file"):
-        backbone.extract([photographs / "gone.jpg"])
+        next(backbone.extract([photographs / "gone.jpg"]))
 
 
 def test_a_broken_photograph_is_named(photographs, tmp_path):
@@ -216,14 +219,14 @@ def test_a_broken_photograph_is_named(photographs, tmp_path):
     folder = shutil.copytree(photographs, tmp_path / "photographs")
     (folder / "9.png").write_text("<html>Not found</html>")
     with pytest.raises(InputError, match=r"9\.png cannot be read"):
-        list(Backbone(folder, str(tmp_path)).read(IMAGES, SILENT))
+        list(read(Backbone(folder, str(tmp_path))))
 
 
 def test_pickled_weights_are_never_loaded(photographs, tmp_path):
     torch.save(saved(tmp_path).state_dict(), tmp_path / "pytorch_model.bin")
     (tmp_path / "model.safetensors").unlink()
     with pytest.raises(InputError, match=r"cannot be loaded.*model\.safetensors"):
-        next(Backbone(photographs, str(tmp_path)).read(IMAGES, SILENT))
+        next(read(Backbone(photographs, str(tmp_path))))
 
 
 def test_a_checkpoint_that_leaves_layers_random_is_refused(photographs, tmp_path):
@@ -231,7 +234,7 @@ def test_a_checkpoint_that_leaves_layers_random_is_refused(photographs, tmp_path
     config.depths = [1, 2]
     config.save_pretrained(tmp_path)
     with pytest.raises(InputError, match="has no weights for"):
-        next(Backbone(photographs, str(tmp_path)).read(IMAGES, SILENT))
+        next(read(Backbone(photographs, str(tmp_path))))
 
 
 @pytest.mark.parametrize(
@@ -246,7 +249,7 @@ def test_a_processor_that_does_not_fit_is_refused(photographs, tmp_path, stated,
     saved(tmp_path, "vit")
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(stated))
     with pytest.raises(InputError, match=f"cannot be loaded.*Cause: .*{cause}"):
-        next(Backbone(photographs, str(tmp_path)).read(IMAGES, SILENT))
+        next(read(Backbone(photographs, str(tmp_path))))
 
 
 def test_a_detectors_queries_are_not_taken_for_cells(photographs, tmp_path):
@@ -259,4 +262,4 @@ def test_a_detectors_queries_are_not_taken_for_cells(photographs, tmp_path):
     transformers.DetrModel(config).save_pretrained(tmp_path)
     (tmp_path / "preprocessor_config.json").write_text(json.dumps({"size": SQUARE}))
     with pytest.raises(InputError, match="gives no grid"):
-        next(Backbone(photographs, str(tmp_path)).read(IMAGES, SILENT))
+        next(read(Backbone(photographs, str(tmp_path))))
