@@ -9,11 +9,11 @@ from trainable.corpus.image_ids import some_of
 from trainable.errors import InputError
 
 
-def files_below(folder: Path) -> Iterator[str]:
+def files_below(folder: Path, visited: set[str] | None = None) -> Iterator[str]:
     """The paths of all visible files, sorted within each folder. Linked folders are followed once."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Check the path, and unpack it if it is an archive.")
-    visited = set()
+    visited = set() if visited is None else visited
     for parent, folders, names in os.walk(folder, followlinks=True):
         real = os.path.realpath(parent)
         if real in visited:
@@ -23,6 +23,12 @@ def files_below(folder: Path) -> Iterator[str]:
         # macOS leaves a hidden "._name" beside each file that it copies or archives.
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         yield from (f"{parent}/{name}" for name in sorted(names) if not name.startswith("."))
+
+
+def files_in(folders: Sequence[Path]) -> list[str]:
+    """Of several folders. One that is named twice, or lies in another, counts once."""
+    visited: set[str] = set()
+    return [file for folder in folders for file in files_below(folder, visited)]
 
 
 def only_match(image: CaptionedImage, matches: Sequence[str]) -> str:

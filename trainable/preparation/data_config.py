@@ -10,11 +10,14 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
 )
 
 from trainable.corpus.features.backbone import DEFAULT_BACKBONE, MAX_GRID_SIDE
+from trainable.corpus.features.channels import Channels
+from trainable.corpus.features.size_order import SizeOrder
 from trainable.metrics.inputs import MetricOptions
 from trainable.settings.recipes import checked
 
@@ -60,9 +63,20 @@ class DataConfig(Section):
     demo: Demo | None = Field(None, description="The built-in synthetic corpus.")
     captions: Files = Field((), description="COCO or Karpathy JSON, Flickr token files, CSV or TSV.")
     splits: Splits = Field(Splits(), description="Default: the captions file's own, or a seeded draw.")
-    features: Located | None = Field(None, description="Bottom-up TSV, HDF5, or a folder of .npy or .npz.")
+    features: Located | None = Field(
+        None, description="Bottom-up TSV, HDF5, safetensors, .npy or .npz: one file, or a folder."
+    )
+    feature_ids: Located | None = Field(None, description="Lists the image of each row of stacked features.")
+    channels: Channels | None = Field(
+        None, description="Whether the width is an array's `first` or `last` axis. Default: by its shape."
+    )
     boxes: Located | None = Field(None, description="Boxes that are kept apart from the features.")
-    images: Located | None = Field(None, description="A folder of photographs.")
+    size_order: SizeOrder | None = Field(
+        None, description="Of `ID_size`: `height_width` or `width_height`. Default: by the boxes."
+    )
+    images: Located | tuple[Located, ...] | None = Field(
+        None, description="One or several folders of photographs."
+    )
     backbone: HubModel = Field(DEFAULT_BACKBONE, description="Extracts features from photographs.")
     grid_side: int | None = Field(
         None, ge=1, le=MAX_GRID_SIDE, description="Pool the backbone's grid to this side."
@@ -95,8 +109,25 @@ class DataConfig(Section):
             else sets
         )
 
+    @field_validator("images", mode="wrap")
+    @classmethod
+    def _one_folder_alone(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        """A list of one folder is stored as that folder."""
+        names = [] if value is None else as_list(value)
+        if not all(isinstance(name, str | Path) for name in names):
+            raise ValueError("give the path of a folder, or a list of such paths")
+        folders = tuple(dict.fromkeys(validate(names)))
+        return folders if len(folders) > 1 else next(iter(folders), None)
+
+    @property
+    def image_folders(self) -> tuple[Path, ...]:
+        return tuple(as_list(self.images or ()))
+
     @model_validator(mode="after")
     def _one_corpus(self) -> Self:
         if self.demo and (self.captions or self.features or self.images):
             raise ValueError("the demo corpus brings its own captions and features")
+        stated = [name for name in ("feature_ids", "channels", "size_order") if getattr(self, name)]
+        if stated and not self.features and (self.demo or self.images):
+            raise ValueError(f"{stated[0]} describes data.features, which is not set")
         return self

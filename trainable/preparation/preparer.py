@@ -19,7 +19,7 @@ from trainable.syntax.heldout import Pool, first_leak, hold_out, images_per_pair
 from trainable.text.planning import Layout
 from trainable.text.tokenizer import tokenize
 from trainable.text.vocabulary import Vocabulary, fit_subwords, fit_words
-from trainable.workspace.paths import FEATURES, TEXT, VOCABULARIES, split_path
+from trainable.workspace.paths import TEXT, VOCABULARIES, features_path, split_path
 
 _VOCABULARY_SETTINGS = ("vocab", "segmenter", "words.max", "words.min_count")
 
@@ -75,7 +75,7 @@ class Preparer:
 
     @property
     def _features_path(self) -> str:
-        return f"{FEATURES}/{self._sources.features_key}.h5"
+        return features_path(self._sources.features_key)
 
     def _lacks(self, path: str) -> bool:
         if path not in self._known and self._is_whole(path):

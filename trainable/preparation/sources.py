@@ -3,21 +3,27 @@
 They are remembered between commands, so that a plan reads no file that is untouched.
 """
 
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from trainable.corpus.captions import CaptionedImage
 from trainable.corpus.features.extraction import Extraction
-from trainable.corpus.features.regions import FeatureSource, are_grid_cells
+from trainable.corpus.features.feature_store import checked_regions
+from trainable.corpus.features.photographs import check_photographs
+from trainable.corpus.features.regions import SAMPLED_IMAGES, FeatureSource, ImageRegions, are_grid_cells
 from trainable.corpus.image_folders import files_below
+from trainable.corpus.splits import SPLITS
 from trainable.errors import DamagedError, InputError
 from trainable.keys import key_of
 from trainable.preparation.data_config import DataConfig
+from trainable.preparation.description import describe_features, describe_splits
 from trainable.preparation.prepared import read_split
 from trainable.preparation.user_data import UserData
 from trainable.progress import SILENT, Progress
@@ -27,10 +33,10 @@ from trainable.syntax.concept_pairs import describe
 from trainable.syntax.spelled_pairs import images_spelling
 from trainable.workspace.cache import Answer, Stamps, cached_method, remembered
 from trainable.workspace.digests import CHANGED, digest_files
-from trainable.workspace.paths import SWEEPS, split_path
+from trainable.workspace.paths import SWEEPS, features_path, split_path
 
 FEATURES_REVISION = 1
-_SAMPLED_IMAGES = 32
+_USUAL_GRID_SIDE = 7
 
 
 class Sources(UserData):
@@ -103,6 +109,27 @@ class Sources(UserData):
         """`store` keeps what a backbone extracts."""
         return Extraction(self.backbone, store, self._grid_sides) if self.backbone else self._imported
 
+    def verify_features(self) -> None:
+        """Refuse what preparing them would refuse. It reads them all, once, and so is for `plan` alone."""
+
+        def verify() -> bool:
+            images = self.all_images
+            if not self.backbone:
+                found = checked_regions(self._imported.read(images, SILENT), images)
+                deque(self.progress.track(found, "Checking features", len(images)), maxlen=0)
+            elif self._store:
+                Extraction(self.backbone, self._store).check(images, self.progress)
+            else:
+                check_photographs(self.photographs(images), self.progress)
+            self.check_features()
+            return True
+
+        if self.config.demo or (self._store and self._store.exists(features_path(self.features_key))):
+            return
+        if self.backbone:
+            self.backbone.check()
+        remembered(["verified", self.features_key], verify)
+
     def check_features(self) -> None:
         """After reading them, so that they are never stored under the keys of an earlier version."""
         if not self._feature_files.is_settled or self._feature_files.has_changed():
@@ -122,7 +149,30 @@ class Sources(UserData):
         def find() -> dict[str, Any]:
             return asdict(shape_of([image.captions for image in self.pool(None, "train")]))
 
-        return CorpusShape(**self._text_fact("shape", find))
+        shape = CorpusShape(**self._text_fact("shape", find))
+        with suppress(InputError):  # the cells are refused for the same cause
+            if shapes := self._feature_shapes():
+                return replace(
+                    shape, regions=round(fmean(own[0] for own in shapes)), feature_width=shapes[0][1]
+                )
+        return (
+            replace(shape, regions=(self.config.grid_side or _USUAL_GRID_SIDE) ** 2)
+            if self.backbone
+            else shape
+        )
+
+    def description(self) -> list[str]:
+        """What was read, as lines to print. What cannot be read has none, since the plan says why."""
+
+        def counts() -> dict[str, list[int]]:
+            return {split: [len(image.captions) for image in self.pool(None, split)] for split in SPLITS}
+
+        lines = []
+        with suppress(InputError):
+            lines.append(self._text_fact("description", lambda: describe_splits(counts())))
+            backbone = self.backbone and self.backbone.name
+            lines.append(describe_features(self._feature_shapes(), backbone, self._holds_boxes()))
+        return lines
 
     @cached_method
     def spelling(self, heldout: str | None) -> list[str]:
@@ -136,13 +186,19 @@ class Sources(UserData):
 
     @cached_method
     def has_boxes(self) -> bool:
-        return self._features_fact("boxes", lambda: self.features.has_boxes())
+        """For a model that reads them. Boxes whose geometry would have to be guessed are refused."""
+
+        def check() -> bool:
+            self._imported.check_geometry(self.all_images)
+            return True
+
+        return self._holds_boxes() and (bool(self.backbone) or self._features_fact("geometry", check))
 
     def has_grid_beyond(self, regions: int) -> bool:
         """Whether the features are the cells of a grid, of which an image may have more than `regions`."""
 
         def find() -> bool:
-            sample = list(islice(self._imported.read(self.pool(None, "train"), SILENT), _SAMPLED_IMAGES))
+            sample = self._sample()
             counts = {len(each.features) for each in sample}
             return are_grid_cells(sample) and (len(counts) > 1 or max(counts) > regions)
 
@@ -150,15 +206,34 @@ class Sources(UserData):
             return not self.config.demo
         return self._features_fact(("grid", regions), find)
 
+    def _holds_boxes(self) -> bool:
+        return bool(self.backbone) or self._features_fact("boxes", lambda: self._imported.has_boxes())
+
+    def _sample(self) -> list[ImageRegions]:
+        training = self.pool(None, "train")
+        return list(islice(checked_regions(self._imported.read(training, SILENT), training), SAMPLED_IMAGES))
+
+    @cached_method
+    def _feature_shapes(self) -> Sequence[Sequence[int]]:
+        """The regions and width of some images. Empty if only running the backbone would tell."""
+        if not self.backbone:
+            return self._features_fact("shapes", lambda: [list(own.features.shape) for own in self._sample()])
+        kept = self._store and remembered(
+            ["shape", self._backbone_identity], Extraction(self.backbone, self._store).kept_shape
+        )
+        shape = kept or self.backbone.expected_shape()
+        return [shape] if shape else []
+
     def _digest_features(self, images: Sequence[CaptionedImage]) -> str:
         if self.config.demo:
             return self._demo_key  # the bytes of an HDF5 file vary with the library that wrote it
-        digest = digest_files(self.features.files(images), self.progress)
         if self.backbone:
-            return digest
-        sizes = [image.size for image in images]  # they scale pixel boxes
-        key = key_of(FEATURES_REVISION, None, sizes, digest)
-        return key_of(key, aliases) if (aliases := self._imported.aliases(images)) else key
+            return digest_files(self.backbone.files(images), self.progress)
+        source = self._imported
+        files, is_first = source.files(images), source.has_channels_first(images)  # before the slow part
+        key = key_of(FEATURES_REVISION, None, source.sizes(images), digest_files(files, self.progress))
+        key = key_of(key, aliases) if (aliases := source.aliases(images)) else key
+        return key_of(key, "channels first") if is_first else key
 
     @cached_property
     def _backbone_identity(self) -> str | None:
@@ -199,7 +274,8 @@ class Sources(UserData):
     @cached_property
     def _feature_files(self) -> Stamps:
         def listing() -> Iterator[str | Path]:
-            for root in filter(None, [self._files.features, self._files.boxes, self._files.images]):
+            files = self._files
+            for root in filter(None, [files.features, files.feature_ids, files.boxes, *files.image_folders]):
                 yield from files_below(root) if root.is_dir() else [root]
 
         return Stamps(listing)

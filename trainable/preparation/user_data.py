@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 from trainable.corpus.captions import CaptionedImage, images_by_name, read_captions
 from trainable.corpus.demo import DEMO_REVISION, write_demo
 from trainable.corpus.features.backbone import Backbone
 from trainable.corpus.features.importing import open_features
+from trainable.corpus.features.photographs import find_photographs
 from trainable.corpus.features.regions import ImportedFeatures
 from trainable.corpus.image_ids import some_of
 from trainable.corpus.splits import SPLITS, Corpus, assign_splits, read_published_splits
@@ -30,11 +32,13 @@ class UserData:
     def __init__(self, config: DataConfig) -> None:
         self.config, self.backbone = config, None
         if config.images and not config.features:
-            self.backbone = Backbone(config.images, config.backbone, config.grid_side)
+            self.backbone = Backbone(config.image_folders, config.backbone, config.grid_side)
 
-    @property
-    def features(self) -> Backbone | ImportedFeatures:
-        return self.backbone or self._imported
+    def photographs(self, images: Sequence[CaptionedImage]) -> list[Path]:
+        """The file of each image, whether or not the features come from it."""
+        if not self.config.images:
+            raise InputError("data.images is not set. Name the folder of the photographs.")
+        return find_photographs(self.config.image_folders, images)
 
     @cached_property
     def syntax(self) -> SyntaxSources:
@@ -119,7 +123,15 @@ class UserData:
     def _imported(self) -> ImportedFeatures:
         if (files := self._files).features is None:
             raise InputError("Neither data.features nor data.images is set. Name one of them.")
-        return open_features(files.features, files.boxes, files.images, self.all_images)
+        return open_features(
+            files.features,
+            files.boxes,
+            files.image_folders,
+            self.all_images,
+            ids=files.feature_ids,
+            channels=files.channels,
+            size_order=files.size_order,
+        )
 
     @cached_method
     def _published(self, heldout: str) -> dict[str, list[CaptionedImage]]:

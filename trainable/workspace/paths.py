@@ -63,5 +63,9 @@ def split_path(split_key: str) -> str:
     return f"{SPLITS}/{split_key}.json"
 
 
+def features_path(features_key: str) -> str:
+    return f"{FEATURES}/{features_key}.h5"
+
+
 def extracted_folder(backbone_identity: str) -> str:
     return f"{EXTRACTED}/{backbone_identity}"

@@ -73,7 +73,13 @@ def tsv(folder, features, boxes):
     return {"features": "features.tsv"}
 
 
+def stacked(folder, features, boxes):
+    arrays = {"ids": list(features), "features": list(features.values()), "boxes": list(boxes.values())}
+    return {"features": hdf5(folder / "f.h5", arrays)}
+
+
 WRITERS = {
+    "stacked": stacked,
     "tsv": tsv,
     "hdf5": lambda folder, features, boxes: {
         "features": hdf5(folder / "f.h5", features),

@@ -51,6 +51,8 @@ def facts(config):
         sources.has_boxes(),
         sources.shape,
         sources.skipped,
+        sources.description(),
+        sources.verify_features(),
     ]
 
 
@@ -178,3 +180,69 @@ def test_a_published_split_is_in_the_order_of_its_names(config, tmp_path):
     published = {"train_images": ["f.jpg", "e.jpg"], "val_images": ["d.jpg"], "test_images": []}
     (tmp_path / "published.json").write_text(json.dumps(published))
     assert Sources(config).split_key("heldout_1", "train") == key_of([["1", ["a dog"]], ["0", ["a dog"]]])
+
+
+def test_the_description_and_the_shape_say_what_was_read(config, tmp_path):
+    replace_text(tmp_path / "captions.csv", "0.jpg,a dog runs\n", "0.jpg,a dog runs\n0.jpg,a cat\n")
+    sources = Sources(config)
+    assert sources.description() == [
+        "Images: 4 train (1 to 2 captions each, mean 1.2), 2 val (1 caption each).",
+        "Features: 2 regions × 4, with boxes.",
+    ]
+    assert (sources.shape.regions, sources.shape.feature_width) == (2, 4)
+    np.save(tmp_path / "features/deep/1.npy", np.ones((6, 4), np.float32))
+    sources = Sources(config.model_copy(update={"boxes": None}))
+    assert sources.description()[1] == "Features: 2 to 6 regions × 4 in the first 4 images, without boxes."
+    assert sources.shape.regions == 3
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (np.full((2, 4), np.nan), "NaN"),
+        (np.full((2, 4), 1e6), "past half precision"),
+        (np.ones((2, 5)), "are 5 wide"),
+        (np.ones((3, 4)), "3 regions and 2 boxes"),
+        (np.ones((2, 2, 2, 4)), r"shape \[2, 2, 2, 4\]"),
+    ],
+)
+def test_verifying_refuses_what_preparing_would(config, tmp_path, array, message):
+    Sources(config).verify_features()
+    np.save(tmp_path / "features/deep/5.npy", array)
+    preparer = Preparer(Sources(config), Store(tmp_path / "workspace"), LocalWorkers(1))
+    for step in (
+        Sources(config).verify_features,
+        lambda: preparer.prepare([resolve({"words.min_count": 1})], []),
+    ):
+        with pytest.raises(InputError, match=rf"5\.npy.*{message}"):
+            step()
+
+
+def test_only_reading_the_channels_first_gives_a_new_key(config, tmp_path):
+    def key(channels):
+        return Sources(config.model_copy(update={"channels": channels, "boxes": None})).features_key
+
+    assert key(None) == key("last") != key("first")
+    for image in range(6):
+        np.save(tmp_path / f"features/deep/{image}.npy", np.ones((512, 49), np.float32))
+    with pytest.raises(InputError, match=r"data\.channels"):
+        key(None)
+
+
+def test_guessed_geometry_is_refused_only_when_boxes_are_asked_for(config, tmp_path):
+    np.save(tmp_path / "boxes/5.npy", np.float32([[0, 0, 90, 60]] * 2))
+    sources = Sources(config)
+    sources.verify_features()
+    with pytest.raises(InputError, match="unknown size: 5"):
+        sources.has_boxes()
+
+
+def test_the_list_of_a_stacks_rows_counts_by_its_order(config, tmp_path):
+    np.save(tmp_path / "all.npy", np.arange(24.0).reshape(6, 4))
+    files = {"features": tmp_path / "all.npy", "feature_ids": tmp_path / "ids.txt", "boxes": None}
+
+    def key(text):
+        (tmp_path / "ids.txt").write_text(text)
+        return Sources(config.model_copy(update=files)).features_key
+
+    assert key("0\n1\n2\n3\n4\n5\n") == key("0.jpg\n1\n2\n3\n4\n5") != key("1\n0\n2\n3\n4\n5\n")

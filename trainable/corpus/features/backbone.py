@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainable.corpus.captions import CaptionedImage
-from trainable.corpus.features.backbone_files import locate, model_files
+from trainable.corpus.features.backbone_files import check_grid_side, locate, model_files
+from trainable.corpus.features.backbone_outline import Outline
 from trainable.corpus.features.boxes import grid_boxes
 from trainable.corpus.features.photographs import find_photographs
 from trainable.corpus.features.regions import MAX_REGIONS, ImageRegions
@@ -30,21 +31,21 @@ MAX_GRID_SIDE = math.isqrt(MAX_REGIONS)
 
 
 class Backbone:
-    """`name` is a transformers model on the hub or in a folder. Nothing is loaded until it is needed.
+    """`name` is a model of transformers or timm, on the hub or in a folder. It is loaded only when needed.
 
     Without a `commit`, a hub model is the one in the hub's cache, or else the hub's newest.
     """
 
     def __init__(
         self,
-        images: Path,
+        images: Path | Sequence[Path],
         name: str = DEFAULT_BACKBONE,
         grid_side: int | None = None,
         commit: str | None = None,
     ) -> None:
         if grid_side is not None and not 1 <= grid_side <= MAX_GRID_SIDE:
             raise InputError(f"data.grid_side is {grid_side}. Give a number from 1 to {MAX_GRID_SIDE}.")
-        self._folder, self.name, self.grid_side, self._commit = images, name, grid_side, commit
+        self._folders, self.name, self.grid_side, self._commit = images, name, grid_side, commit
         self._revision = EXTRACTION_REVISION
 
     @classmethod
@@ -81,11 +82,20 @@ class Backbone:
             "identity": self.identity(),
         }
 
-    def files(self, images: Sequence[CaptionedImage]) -> list[Path]:
-        return find_photographs(self._folder, images)
+    def check(self) -> None:
+        """Refuse, without torch, what the files show that extraction would refuse."""
+        outline = Outline(self.name, self._location[0])
+        outline.check_libraries()
+        if self.grid_side and (grid := outline.grid()):
+            check_grid_side(self.name, self.grid_side, grid[0])
 
-    def has_boxes(self) -> bool:
-        return True
+    def expected_shape(self) -> tuple[int, int] | None:
+        """Regions and width, if the files tell them."""
+        grid = Outline(self.name, self._location[0]).grid()
+        return grid and ((self.grid_side or grid[0]) ** 2, grid[1])
+
+    def files(self, images: Sequence[CaptionedImage]) -> list[Path]:
+        return find_photographs(self._folders, images)
 
     def extract(self, paths: Sequence[Path]) -> Iterator[ImageRegions]:
         """The regions of any photographs, in order. Nothing is kept."""

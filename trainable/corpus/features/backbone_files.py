@@ -26,8 +26,10 @@ def locate(name: str, commit: str | None) -> tuple[Path, str | None]:
 
 def model_files(name: str, folder: Path) -> list[Path]:
     """Those that transformers reads. A README or a tokeniser beside them does not count."""
-    processors = [file for file in _PROCESSORS if (folder / file).is_file()] or [_PROCESSORS[0]]
+    processors = [file for file in _PROCESSORS if (folder / file).is_file()]
     try:
+        if not processors and not is_timm(read_object(folder / _CONFIG)):
+            processors = [_PROCESSORS[0]]
         files = [folder / file for file in (_CONFIG, *_weights(folder), *processors)]
     except (OSError, ValueError) as error:
         raise unloadable(name, error) from error
@@ -37,11 +39,16 @@ def model_files(name: str, folder: Path) -> list[Path]:
     return files
 
 
+def is_timm(config: dict[str, Any]) -> bool:
+    """Such a model's config.json also says how to prepare the pixels."""
+    return isinstance(config.get("pretrained_cfg"), dict)
+
+
 def unloadable(name: str, cause: object) -> InputError:
     first_line = str(cause).strip().partition("\n")[0] or type(cause).__name__
     return InputError(
-        f"The backbone {name} cannot be loaded. Give the hub name or the folder of a transformers vision "
-        f"model with {_WEIGHTS} and {_PROCESSORS[0]}. Cause: {first_line}"
+        f"The backbone {name} cannot be loaded. Give the hub name or the folder of a vision model of "
+        f"transformers or timm, with {_WEIGHTS}. Cause: {first_line}"
     )
 
 
@@ -54,16 +61,18 @@ def check_grid_side(name: str, side: int, own_side: int) -> None:
 
 def _weights(folder: Path) -> list[str]:
     is_sharded = (folder / _SHARDS).is_file() and not (folder / _WEIGHTS).is_file()
-    first = str(_read(folder / _CONFIG).get("transformers_weights") or (_SHARDS if is_sharded else _WEIGHTS))
+    first = str(
+        read_object(folder / _CONFIG).get("transformers_weights") or (_SHARDS if is_sharded else _WEIGHTS)
+    )
     if not first.endswith(".json"):
         return [first]
-    shards = _read(folder / first).get("weight_map")
+    shards = read_object(folder / first).get("weight_map")
     if not isinstance(shards, dict):
         raise ValueError(f"{folder / first} lists no weights.")
     return [first, *sorted(set(map(str, shards.values())))]
 
 
-def _read(file: Path) -> dict[str, Any]:
+def read_object(file: Path) -> dict[str, Any]:
     with suppress(ValueError):
         if isinstance(content := json.loads(file.read_bytes()), dict):
             return content

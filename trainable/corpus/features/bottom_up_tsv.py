@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainable.corpus.captions import CaptionedImage, names_within
-from trainable.corpus.features.boxes import relative_boxes
+from trainable.corpus.features.boxes import are_pixels, relative_boxes
 from trainable.corpus.features.regions import (
     IMPORT_LABEL,
     MAX_FEATURE_WIDTH,
@@ -17,6 +17,7 @@ from trainable.corpus.features.regions import (
     ImageRegions,
     check_shape,
     missing_error,
+    unsized_error,
 )
 from trainable.corpus.image_ids import image_id
 from trainable.errors import InputError
@@ -46,6 +47,22 @@ class BottomUpTsv:
 
     def has_boxes(self) -> bool:
         return True
+
+    def sizes(self, images: Sequence[CaptionedImage]) -> list[tuple[int, int] | None]:
+        return [image.size for image in images]
+
+    def has_channels_first(self, images: Sequence[CaptionedImage]) -> bool:
+        return False
+
+    def check_geometry(self, images: Sequence[CaptionedImage]) -> None:
+        wanted, unsized = names_within(self._corpus, images), []
+        for shard in self._shards:
+            for number, _, line in _lines(shard):
+                if (name := _name(line)) in wanted and not _is_sized(line):
+                    _, boxes, _ = _fields(f"{shard}, line {number} (image {name})", line)
+                    unsized += [name] * are_pixels(boxes)
+        if unsized:
+            raise unsized_error(self._location, unsized, "Fill in its columns image_w and image_h.")
 
     def read(self, images: Sequence[CaptionedImage], progress: Progress) -> Iterator[ImageRegions]:
         yield from progress.track(self._regions(images), IMPORT_LABEL, len(images))
@@ -96,6 +113,24 @@ def _lines(shard: Path) -> Iterator[tuple[int, int, bytes]]:
 
 def _parse(name: str, origin: str, line: bytes) -> ImageRegions:
     place = f"{origin} (image {name})"
+    size, boxes, features = _fields(place, line)
+    return ImageRegions(
+        name, features, relative_boxes(place, boxes, size if _is_sized(line) else None), origin
+    )
+
+
+def _is_sized(line: bytes) -> bool:
+    end = 0
+    for _ in range(3):  # splitting would copy the features
+        end = line.find(b"\t", end) + 1
+    try:
+        return all(0 < float(side) < math.inf for side in line[:end].split(b"\t")[1:3])
+    except ValueError:
+        return False
+
+
+def _fields(place: str, line: bytes) -> tuple[tuple[float, float], NDArray[np.float32], NDArray[np.float32]]:
+    """The image's size, its boxes and its features."""
     try:
         _, width, height, count, encoded_boxes, encoded_features = line.split(b"\t", 5)
         size, regions = (float(width), float(height)), int(count)
@@ -108,8 +143,7 @@ def _parse(name: str, origin: str, line: bytes) -> ImageRegions:
             f"{place} does not hold {_COLUMNS}, the last two as base64 of float32 ({error}). "
             "If the file was cut short, download it again."
         ) from error
-    is_sized = all(0 < side < math.inf for side in size)
-    return ImageRegions(name, features, relative_boxes(place, boxes, size if is_sized else None), origin)
+    return size, boxes, features
 
 
 def _floats(encoded: bytes) -> NDArray[np.float32]:

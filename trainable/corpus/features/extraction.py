@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from trainable.corpus.captions import CaptionedImage
 from trainable.corpus.features.backbone import Backbone, cells_as_regions
-from trainable.corpus.features.photographs import broken_error
-from trainable.corpus.features.regions import ImageRegions, half_precision
+from trainable.corpus.features.photographs import broken_error, check_photographs
+from trainable.corpus.features.regions import ImageRegions, check_values, half_precision
 from trainable.errors import DamagedError, InputError
 from trainable.keys import KEY_PATTERN, key_of
 from trainable.progress import Progress
@@ -50,6 +50,23 @@ class Extraction:
                 return
         raise self._store.damaged(shards[0].folder, "what was just written cannot be read")
 
+    def check(self, images: Sequence[CaptionedImage], progress: Progress) -> None:
+        """Refuse the photographs that `read` would find broken."""
+        paths, held = self._backbone.files(images), self._viewed_shards().held()
+        digests = file_digests(paths, progress)
+        check_photographs(
+            [path for path, own in zip(paths, digests, strict=True) if own not in held], progress
+        )
+
+    def kept_shape(self) -> list[int] | None:
+        """Regions and width, once any photograph has been extracted."""
+        shards = self._viewed_shards()
+        return next((list(features.shape) for _, features in shards.read(shards.held())), None)
+
+    def _viewed_shards(self) -> "_Shards":
+        """For a plan, which writes nothing."""
+        return _Shards(self._store, self._backbone, self._backbone.grid_side, repairs=False)
+
     def _extract(self, wanted: Mapping[str, Path], shards: Sequence["_Shards"], progress: Progress) -> None:
         """Goes on past a broken photograph, so that one run names them all."""
         held = [own.held() for own in shards]
@@ -76,7 +93,8 @@ class Extraction:
                 _confirm(path, digest)
                 for own, digests, features in zip(shards, held, found, strict=True):
                     if digest not in digests:
-                        own.add(digest, half_precision(str(path), features))
+                        check_values(str(path), features)
+                        own.add(digest, half_precision(features))
         if broken:
             raise broken_error(broken)
 
@@ -95,8 +113,8 @@ class _Shards:
     Files are only added, and each is named after its digests, so drivers need not take turns.
     """
 
-    def __init__(self, store: Store, backbone: Backbone, grid_side: int | None) -> None:
-        self._store, self._backbone = store, backbone.pooled_to(grid_side)
+    def __init__(self, store: Store, backbone: Backbone, grid_side: int | None, repairs: bool = True) -> None:
+        self._store, self._backbone, self._repairs = store, backbone.pooled_to(grid_side), repairs
         self._identity = self._backbone.identity()
         self.folder = extracted_folder(self._identity)
         self._unsaved: dict[str, NDArray[np.float16]] = {}
@@ -152,8 +170,9 @@ class _Shards:
                 return listed
         if (arrays := self._arrays(key)) is None:
             return []
-        self._store.write_json(f"{self.folder}/{key}.json", digests := _digests_of(arrays))
-        return digests
+        if self._repairs:
+            self._store.write_json(f"{self.folder}/{key}.json", _digests_of(arrays))
+        return _digests_of(arrays)
 
     def _arrays(self, key: str) -> dict[str, NDArray[Any]] | None:
         """A damaged shard is deleted, and its photographs then count as new."""
@@ -161,7 +180,7 @@ class _Shards:
             arrays = self._store.read_arrays(f"{self.folder}/{key}.npz")
             if key_of(digests := _digests_of(arrays)) == key and len(arrays["features"]) == len(digests):
                 return arrays
-        for suffix in ("npz", "json"):
+        for suffix in ("npz", "json") * self._repairs:
             self._store.delete(f"{self.folder}/{key}.{suffix}")
         return None
 

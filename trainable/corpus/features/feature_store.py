@@ -15,6 +15,7 @@ from trainable.corpus.features.regions import (
     FeatureSource,
     ImageRegions,
     check_shape,
+    check_values,
     half_precision,
     missing_error,
 )
@@ -93,9 +94,10 @@ def write_features(
             # go where HDF5 will put them, and the dataset is declared over them: nothing is written twice.
             with path.open("r+b") as rows:
                 rows.seek(_FEATURES_START)
-                for regions in _checked(source.read(images, progress), images):
-                    rows.write(regions.features.data)
-                    checksum = zlib.crc32(regions.features.data, checksum)
+                for regions in checked_regions(source.read(images, progress), images):
+                    halves = half_precision(regions.features)
+                    rows.write(halves.data)
+                    checksum = zlib.crc32(halves.data, checksum)
                     ids.append(regions.id)
                     count, width = regions.features.shape
                     counts.append(count)
@@ -122,8 +124,10 @@ def _declare_features(file: h5py.File, shape: tuple[int, int]) -> None:
         raise RuntimeError(f"HDF5 {h5py.version.hdf5_version} put the features at byte {start}.")
 
 
-def _checked(stream: Iterable[ImageRegions], images: Sequence[CaptionedImage]) -> Iterator[ImageRegions]:
-    """The same regions in half precision, once they are known to be fit for training."""
+def checked_regions(
+    stream: Iterable[ImageRegions], images: Sequence[CaptionedImage]
+) -> Iterator[ImageRegions]:
+    """The same regions, once they are known to be fit for training."""
     awaited = dict.fromkeys(image.id for image in images)
     first: ImageRegions | None = None
     for regions in stream:
@@ -145,6 +149,7 @@ def _checked(stream: Iterable[ImageRegions], images: Sequence[CaptionedImage]) -
                 f"{place} has {len(features)} regions and {box_count} boxes. "
                 "Give features and boxes from one extraction."
             )
-        yield ImageRegions(regions.id, half_precision(place, features), boxes)
+        check_values(place, features)
+        yield regions
     if awaited or first is None:
         raise missing_error("The source", "features", list(awaited), len(images))

@@ -13,6 +13,7 @@ from torch.nn import functional
 from transformers import AutoModel
 
 from trainable.corpus.features.backbone_files import check_grid_side, unloadable
+from trainable.corpus.features.backbone_outline import Outline, no_grid_error
 from trainable.corpus.features.preprocessing import Preprocessing
 from trainable.device import choose_device, full_precision
 from trainable.errors import InputError
@@ -59,15 +60,18 @@ class GridEncoder:
         return grid.flatten(2).transpose(1, 2).contiguous().cpu().numpy()
 
     def _as_grid(self, states: torch.Tensor) -> torch.Tensor:
-        if states.ndim == 4:
-            return states
+        timm_model = getattr(self._model, "timm_model", None)
+        if states.ndim == 4:  # some of timm's models, such as Swin, put the channels last
+            is_last = timm_model is not None and states.shape[1] != timm_model.num_features
+            return states.permute(0, 3, 1, 2) if is_last else states
         # Class and register tokens come before the patches. Hierarchical transformers merge patches.
         patches = self.preprocessing.side // getattr(self._model.config, "patch_size", 1)
-        side = min(math.isqrt(states.shape[1]), patches)
+        side = min(math.isqrt(states.shape[1] - getattr(timm_model, "num_prefix_tokens", 0)), patches)
         return states[:, -side * side :].transpose(1, 2).reshape(len(states), -1, side, side)
 
 
 def _load(name: str, folder: Path) -> Any:
+    Outline(name, folder).check_libraries()
     try:
         with quiet_transformers():
             model, report = AutoModel.from_pretrained(
@@ -85,10 +89,10 @@ def _load(name: str, folder: Path) -> Any:
             f"The backbone {name} has no weights for {untrained[0]}. Give a complete checkpoint."
         )
     model = getattr(model, "vision_model", model)  # CLIP and SigLIP
-    # A masked autoencoder drops and shuffles its patches, and a detector's last states are its queries.
+    # config.json may have left these to the defaults of its class.
     has_no_cells = any(getattr(model.config, key, 0) for key in ("mask_ratio", "is_encoder_decoder"))
     if model.main_input_name != "pixel_values" or has_no_cells:
-        raise InputError(f"The backbone {name} gives no grid of image features. Use a ResNet, ViT or DINOv2.")
+        raise no_grid_error(name)
     return model
 
 

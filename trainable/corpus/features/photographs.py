@@ -1,6 +1,7 @@
 """Finds photographs and opens them as a viewer would show them."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
@@ -10,9 +11,10 @@ from numpy.typing import NDArray
 
 from trainable.corpus.captions import CaptionedImage
 from trainable.corpus.features.regions import missing_error
-from trainable.corpus.image_folders import files_below, only_match
+from trainable.corpus.image_folders import files_in, only_match
 from trainable.corpus.image_ids import PHOTOGRAPH_SUFFIXES, by_image_id, file_name, image_id, is_same_file
 from trainable.errors import InputError
+from trainable.progress import Progress
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -25,9 +27,10 @@ _QUARTER_TURNS = (5, 6, 7, 8)
 _BROKEN_SHOWN = 20
 
 
-def find_photographs(folder: Path, images: Sequence[CaptionedImage]) -> list[Path]:
-    """The photograph of each image, anywhere below `folder`."""
-    by_stem = by_image_id(path for path in files_below(folder) if path.lower().endswith(PHOTOGRAPH_SUFFIXES))
+def find_photographs(folders: Path | Sequence[Path], images: Sequence[CaptionedImage]) -> list[Path]:
+    """The photograph of each image, anywhere below `folders`."""
+    folders = [folders] if isinstance(folders, Path) else folders
+    by_stem = by_image_id(path for path in files_in(folders) if path.lower().endswith(PHOTOGRAPH_SUFFIXES))
     found, missing = [], []
     for image in images:
         matches = by_stem.get(image_id(image.file or image.id), [])
@@ -35,15 +38,20 @@ def find_photographs(folder: Path, images: Sequence[CaptionedImage]) -> list[Pat
             exact = [path for path in matches if is_same_file(file_name(path), image.file)]
             # Photographs may have been moved or converted, but dogs/1.jpg is not a missing cats/1.jpg.
             parent = PurePosixPath(image.file).parent
-            if not exact and parent.name and not parent.is_absolute() and (folder / parent).is_dir():
-                matches = [path for path in matches if Path(path).parent == folder / parent]
+            if not exact and parent.name and not parent.is_absolute():
+                own = [folder / parent for folder in folders if (folder / parent).is_dir()]
+                if len(folders) > 1:  # each may itself be the folder that the name starts with
+                    own += [
+                        folder for folder in folders if folder.parts[-len(parent.parts) :] == parent.parts
+                    ]
+                matches = [path for path in matches if not own or Path(path).parent in own]
             matches = exact or matches
         if matches:
             found.append(Path(only_match(image, matches)))
         else:
             missing.append(image.file or image.id)
     if missing:
-        raise missing_error(folder, "photograph", missing, len(images))
+        raise missing_error(" or ".join(map(str, folders)), "photograph", missing, len(images))
     return found
 
 
@@ -66,6 +74,25 @@ def read_pixels(path: Path, side: int, resample: int = BICUBIC) -> NDArray[np.ui
         if picture.has_transparency_data:
             picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
         return np.asarray(picture.convert("RGB").resize((side, side), resample))
+
+
+def check_photographs(paths: Sequence[Path], progress: Progress) -> None:
+    """Decodes them all, because the header of a download that was cut short is whole."""
+
+    def fault(path: Path) -> InputError | None:
+        try:
+            read_pixels(path, 1)
+        except InputError as error:
+            return error
+        return None
+
+    threads = ThreadPoolExecutor()
+    try:
+        faults = progress.track(threads.map(fault, paths), "Checking photographs", len(paths))
+        if errors := list(filter(None, faults)):
+            raise broken_error(errors)
+    finally:
+        threads.shutdown(cancel_futures=True)
 
 
 def broken_error(errors: Sequence[InputError]) -> InputError:

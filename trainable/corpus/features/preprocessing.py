@@ -21,7 +21,10 @@ class Preprocessing:
     """`config` is the model's, and `revision` that of the extraction."""
 
     def __init__(self, folder: Path, config: Any, revision: int) -> None:
-        self._processor = _first_processor(folder) if revision == 1 else _own_processor(folder)
+        if stated := getattr(config, "pretrained_cfg", None):
+            self._processor = _timm_processor(stated)
+        else:
+            self._processor = _first_processor(folder) if revision == 1 else _own_processor(folder)
         # Processors state their size in many ways, so see what this one makes of a square.
         side = getattr(config, "image_size", None)
         square = Image.new("RGB", 2 * (side if isinstance(side, int) else _DEFAULT_SIDE,))
@@ -46,6 +49,19 @@ def _own_processor(folder: Path) -> Any:
         # It has no such version. After the resizing, its steps are those of ViT's.
         return transformers.ViTImageProcessorPil.from_dict(_IMAGENET | stated)
     return AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=False)
+
+
+def _timm_processor(stated: dict[str, Any]) -> Any:
+    """timm's own transform always crops. Its other steps are those of ViT's processor."""
+    _, height, width = stated["input_size"]
+    if height != width:
+        raise ValueError(f"it takes images of {width} × {height}, and not squares.")
+    return transformers.ViTImageProcessorPil(
+        size={"height": height, "width": width},
+        resample=Image.Resampling[stated.get("interpolation", "bicubic").upper()],
+        image_mean=list(stated.get("mean", _IMAGENET["image_mean"])),
+        image_std=list(stated.get("std", _IMAGENET["image_std"])),
+    )
 
 
 def _first_processor(folder: Path) -> Any:

@@ -16,8 +16,9 @@ from trainable.progress import Progress
 
 MAX_REGIONS = 1024
 MAX_FEATURE_WIDTH = 16384
+SAMPLED_IMAGES = 32
 IMPORT_LABEL = "Importing features"
-_MOST_DETECTIONS = 100  # of Anderson et al. (2018)
+MOST_DETECTIONS = 100  # of Anderson et al. (2018)
 _ROUNDS_TO_INFINITY = 65520.0
 _CAST_AT_ONCE = 30_000  # for more values torch starts threads, which on a busy machine is ten times as slow
 
@@ -45,6 +46,14 @@ class ImportedFeatures(FeatureSource, Protocol):
     def aliases(self, images: Sequence[CaptionedImage]) -> list[tuple[str, str]]:
         """(id, name) of each image that a file of many images holds under a name other than its id."""
 
+    def sizes(self, images: Sequence[CaptionedImage]) -> Sequence[tuple[float, float] | None]:
+        """Each image's width and height, as far as they are not a plain part of `files`."""
+
+    def has_channels_first(self, images: Sequence[CaptionedImage]) -> bool: ...
+
+    def check_geometry(self, images: Sequence[CaptionedImage]) -> None:
+        """Refuse boxes in pixels whose image has no known size."""
+
 
 def are_grid_cells(sample: Sequence[ImageRegions]) -> bool:
     """Whether these are parts of a grid, and not a detector's regions, which come best first."""
@@ -52,7 +61,7 @@ def are_grid_cells(sample: Sequence[ImageRegions]) -> bool:
         return True
     if sample[0].boxes is None:
         counts = {len(regions.features) for regions in sample}
-        return len(counts) == 1 or max(counts) > _MOST_DETECTIONS
+        return len(counts) == 1 or max(counts) > MOST_DETECTIONS
     areas = ((each.boxes[:, 2:] - each.boxes[:, :2]).prod(1) for each in sample if each.boxes is not None)
     return all(own.min() > own.max() / 4 for own in areas)  # the cells at an edge may be cut
 
@@ -66,14 +75,23 @@ def check_shape(place: str, shape: tuple[int, ...]) -> None:
         )
 
 
-def missing_error(place: Path | str, what: str, names: Sequence[str], total: int) -> InputError:
+def missing_error(
+    place: Path | str, what: str, names: Sequence[str], total: int, advice: str = ""
+) -> InputError:
     return InputError(
         f"{place} has no {what} for {len(names):,} of {total:,} images: {some_of(names)}. "
-        "Add them, or leave these images out with data.splits."
+        + (advice or "Add them, or leave these images out with data.splits.")
     )
 
 
-def half_precision(place: str, features: NDArray[Any]) -> NDArray[np.float16]:
+def unsized_error(place: Path | str, names: Sequence[str], advice: str) -> InputError:
+    return InputError(
+        f"The model needs boxes, but {place} has them in pixels for images of unknown size: "
+        f"{some_of(names)}. {advice}"
+    )
+
+
+def check_values(place: str, features: NDArray[Any]) -> None:
     largest = float(np.abs(features).max())
     if not math.isfinite(largest):
         raise InputError(f"{place}: the features hold NaN or infinity. Extract them again.")
@@ -82,6 +100,9 @@ def half_precision(place: str, features: NDArray[Any]) -> NDArray[np.float16]:
             f"{place}: a feature of magnitude {largest:g} is past half precision's 65,504. "
             "Scale the features down."
         )
+
+
+def half_precision(features: NDArray[Any]) -> NDArray[np.float16]:
     # Torch would round float64 twice, and small arrays do not repay the second that importing it takes.
     if features.dtype != np.float32 or features.size < _CAST_AT_ONCE:
         return np.ascontiguousarray(features, np.float16)

@@ -121,6 +121,16 @@ def test_features_are_the_models_cells_over_the_whole_photograph(photographs, tm
     assert_features(Backbone(photographs, str(tmp_path)), photographs, cells(model, inputs))
 
 
+@pytest.mark.parametrize("kind", MODELS)
+def test_the_files_alone_tell_the_regions_and_width(photographs, tmp_path, kind):
+    saved(tmp_path, kind)
+    backbone = Backbone(photographs, str(tmp_path))
+    assert backbone.expected_shape() == next(read(backbone)).features.shape
+    backbone.pooled_to(4).check()
+    with pytest.raises(InputError, match="gives a grid of side 4"):
+        backbone.pooled_to(5).check()
+
+
 def test_mobilevit_gets_blue_green_red_from_zero_to_one(photographs, tmp_path):
     model = saved(tmp_path, "mobilevit")
     inputs = whole(photographs, 128, Image.Resampling.BILINEAR).transpose(2, 0, 1)[::-1] / 255

@@ -202,3 +202,65 @@ def test_a_missing_or_broken_file_is_named(tmp_path, file, content):
     path.unlink() if content is None else path.write_text(content)
     with pytest.raises(InputError, match=f"Cause: .*{path}"):
         identity(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [
+        ("model.safetensors", "version 1 of a pointer to a large file", r"model\.safetensors is damaged"),
+        ("config.json", "{}", "has no model_type"),
+        ("config.json", '{"model_type": "detr", "is_encoder_decoder": true}', "gives no grid"),
+        ("preprocessor_config.json", '{"sampling_rate": 16000}', "gives no grid"),
+        ("preprocessor_config.json", "{", "holds no JSON object"),
+    ],
+)
+def test_a_plan_refuses_a_backbone_that_cannot_serve(tmp_path, sources_with, file, content, message):
+    (save(tmp_path / "model", 0) / file).write_text(content)
+    with pytest.raises(InputError, match=message):
+        sources_with(str(tmp_path / "model")).verify_features()
+
+
+def test_a_plan_finds_a_photograph_that_was_cut_short(tmp_path, sources_with):
+    name = str(save(tmp_path / "model", 0))
+    sources_with(name).verify_features()
+    (file := tmp_path / "photos/2.png").write_bytes(file.read_bytes()[:-30])
+    with pytest.raises(InputError, match=r"2\.png cannot be read as a photograph"):
+        sources_with(name).verify_features()
+
+
+def test_a_plan_checks_and_describes_a_backbone_without_torch(tmp_path, sources_with, request):
+    data = sources_with(str(save(tmp_path / "model", 0))).config.model_dump_json()
+    code = (
+        "import sys\n"
+        "from trainable.preparation.sources import DataConfig, Sources, Store\n"
+        f"sources = Sources(DataConfig.model_validate_json({data!r}), store=Store({str(tmp_path / 'w')!r}))\n"
+        "sources.verify_features()\n"
+        "print(sources.description()[1], *{'torch', 'transformers'} & set(sys.modules))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=request.config.rootpath)
+    assert printed.decode() == f"Features: 64 regions × 8, from {tmp_path / 'model'}.\n"
+
+
+def test_the_shape_of_an_unknown_family_comes_from_what_was_extracted(tmp_path, sources_with):
+    config = transformers.RegNetConfig(embedding_size=8, hidden_sizes=[16], depths=[1], groups_width=8)
+    transformers.RegNetModel(config).save_pretrained(tmp_path / "model")
+    (tmp_path / "model/preprocessor_config.json").write_text('{"size": 32}')
+    data, store = sources_with(str(tmp_path / "model")).config, Store(tmp_path / "workspace")
+    assert "known once it has run" in Sources(data, store=store).description()[1]
+    Preparer(Sources(data), store, LocalWorkers(1)).prepare([resolve({"words.min_count": 1})], ["val"])
+    shape = Sources(data, store=store).shape
+    assert (shape.regions, shape.feature_width) == (64, 16)
+
+
+def test_several_folders_have_the_keys_of_one_and_one_keeps_its_stored_form(tmp_path, sources_with):
+    one = sources_with(str(save(tmp_path / "model", 0)))
+    key, stored = one.features_key, one.config.model_dump(mode="json", exclude_defaults=True)
+    assert stored["images"] == str(tmp_path / "photos")
+    assert DataConfig.model_validate(stored | {"images": [stored["images"]]}) == one.config
+    (tmp_path / "more").mkdir()
+    moved = (tmp_path / "photos/3.png").rename(tmp_path / "more/3.png")
+    two = DataConfig.model_validate(stored | {"images": ["photos", "more"]}, context={"folder": tmp_path})
+    assert Sources(two).features_key == key
+    assert Sources(two).photographs(one.all_images)[3] == moved
+    Image.new("RGB", (8, 8)).save(moved)
+    assert Sources(two).features_key != key

@@ -11,6 +11,8 @@ import torch
 import transformers
 from PIL import Image
 
+import sweeps
+from tests.processes import s3_server
 from trainable.corpus.captions import CaptionedImage
 from trainable.corpus.features.backbone import Backbone
 from trainable.corpus.features.extraction import Extraction
@@ -165,3 +167,28 @@ def test_an_edit_during_extraction_leaves_no_wrong_features_for_later(lab, notes
         lab.run(progress=notes)
     edit(0)
     assert lab.run() == 20
+
+
+def test_another_machine_finds_what_was_extracted_to_s3(lab, tmp_path, monkeypatch):
+    with s3_server() as s3:
+        lab.store = Store(s3("workspace"))
+        assert lab.run(IMAGES[:12]) == 12
+        monkeypatch.setenv("CAPSWEEP_CACHE", str(tmp_path / "another machine"))
+        lab.store = Store(s3("workspace"))
+        assert lab.run() == 8
+
+
+def test_clean_keeps_what_a_sweeps_backbone_extracted(lab):
+    (lab.folder / "captions.csv").write_text("".join(f"{image.file},a dog runs\n" for image in IMAGES))
+    (sweep := lab.folder / "sweep.yaml").write_text(
+        "data: {captions: captions.csv, images: photos, backbone: ./model}\n"
+        "base: {size: tiny, train.max_epochs: 1}\nmetrics: [bleu]\n"
+    )
+    workspace = lab.store.location
+    assert sweeps.train(sweep, workspace=workspace).state.tolist() == ["finished"]
+    lab.run(grid_side=2)
+    listed = sweeps.clean(workspace=workspace, delete=True).path.tolist()
+    assert listed == [f"{EXTRACTED}/{lab.backbone(2).identity()}"]
+    assert lab.run() == 0
+    sweeps.clean(workspace=workspace, forget=["sweep"], delete=True)
+    assert lab.files("") == []

@@ -4,7 +4,10 @@ from dataclasses import replace
 import h5py
 import numpy as np
 import pytest
+import torch
 from PIL import Image
+from safetensors.numpy import save_file
+from safetensors.torch import save_file as save_tensors
 
 from trainable.corpus.captions import CaptionedImage, read_captions
 from trainable.corpus.features.feature_store import FeatureStore, write_features
@@ -151,10 +154,168 @@ def test_pixel_boxes_take_their_size_from_the_photograph(tmp_path, notes):
     )
 
 
-def test_pixel_boxes_without_any_size_are_scaled_by_their_extent_with_a_note(tmp_path, notes):
-    source = open_features(folder_of(tmp_path / "f", FEATURES), folder_of(tmp_path / "b", PIXELS))
-    check(source, boxes=RELATIVE | {"7": [[0, 0, 1, 2 / 3], [0.5, 2 / 3, 1, 1]]}, progress=notes)
-    assert [note[:29] for note in notes.notes] == ["2 images have boxes in pixels"]
+def test_pixel_boxes_without_any_size_are_refused_only_where_geometry_is_needed(tmp_path):
+    source = open_features(
+        folder_of(tmp_path / "f", FEATURES), folder_of(tmp_path / "b", RELATIVE | {"42": PIXELS["42"]})
+    )
+    check(source)
+    source.check_geometry(SIZED)
+    with pytest.raises(InputError, match=r"images of unknown size: 42\. .*data\.images"):
+        source.check_geometry(IMAGES)
+
+
+def test_a_tsv_row_without_a_size_is_refused_where_geometry_is_needed(tmp_path):
+    source = open_features(
+        text_file(tmp_path / "f.tsv", tsv_row("7") + tsv_row("42").replace("\t200", "\t0"))
+    )
+    source.check_geometry(IMAGES[:1])
+    with pytest.raises(InputError, match=r"unknown size: 42\. .*image_w"):
+        source.check_geometry(IMAGES)
+
+
+def with_sizes(path, size, boxes=PIXELS):
+    parts = {"features": FEATURES, "boxes": boxes, "grids": FEATURES, "size": dict.fromkeys(FEATURES, size)}
+    return hdf5(path, **{f"{name}_{part}": arrays[name] for part, arrays in parts.items() for name in arrays})
+
+
+@pytest.mark.parametrize("size", [SIZE, SIZE[::-1], [SIZE[::-1]]])
+def test_the_boxes_show_the_order_of_a_stored_size(tmp_path, size):
+    source = open_features(with_sizes(tmp_path / "f.h5", size), corpus=IMAGES)
+    assert source.sizes(IMAGES[:1]) == [SIZE]  # only the other image's box tells
+    source.check_geometry(IMAGES)
+    check(source)
+
+
+def test_a_stored_size_whose_order_nothing_shows_is_stated(tmp_path):
+    path = with_sizes(tmp_path / "f.h5", SIZE[::-1], {name: boxes / 2 for name, boxes in PIXELS.items()})
+    halves = {name: boxes / 2 for name, boxes in RELATIVE.items()}
+    with pytest.raises(InputError, match=r"Set data\.size_order"):
+        open_features(path).check_geometry(IMAGES)
+    check(open_features(path, size_order="height_width"), boxes=halves)
+    check(open_features(path), SIZED, halves)
+
+
+def test_a_stored_size_that_changes_no_box_changes_no_key(tmp_path):
+    assert open_features(with_sizes(tmp_path / "a.h5", SIZE, RELATIVE)).sizes(IMAGES) == [None, None]
+    assert repr(open_features(with_sizes(tmp_path / "b.h5", SIZE)).sizes(SIZED)) == repr([SIZE, SIZE])
+
+
+def test_grids_are_the_features_of_a_file_that_has_no_others(tmp_path):
+    grids = {f"{name}_grids": array for name, array in FEATURES.items()}
+    check(open_features(hdf5(tmp_path / "f.h5", **grids, **{"7_boxes": PIXELS["7"]})), boxes=None)
+
+
+def container(path, arrays):
+    if path.suffix == ".h5":
+        return hdf5(path, **arrays)
+    np.savez_compressed(path, **arrays) if path.suffix == ".npz" else save_file(arrays, path)
+    return path
+
+
+def padded(arrays):
+    return np.stack([np.pad(arrays[name], [(0, 2 - len(arrays[name])), (0, 0)]) for name in ("42", "7")])
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".npz", ".safetensors"])
+def test_every_container_holds_arrays_by_name_or_stacked(tmp_path, suffix):
+    check(open_features(container(tmp_path / f"named{suffix}", FEATURES)), boxes=None)
+    stacks = {"image_features": padded(FEATURES), "boxes": padded(PIXELS), "num_boxes": np.int64([1, 2])}
+    stacks |= {"image_w": np.int64([200, 200]), "image_h": np.int64([100, 100])}
+    own = container(tmp_path / f"own{suffix}", stacks | {"image_ids": np.int64([42, 7])})
+    check(open_features(own))
+    bare, ids = container(tmp_path / f"bare{suffix}", stacks), text_file(tmp_path / "ids.txt", "42\n7\n")
+    check(open_features(bare, ids=ids))
+    with pytest.raises(InputError, match=r"It holds .*image_features.*data\.feature_ids"):
+        open_features(bare).files(IMAGES)
+    with pytest.raises(InputError, match=r"differs from .*ids\.txt"):
+        open_features(own, ids=text_file(ids, "7\n42\n"))
+
+
+STACK = np.arange(18, dtype=np.float32).reshape(3, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("ids.txt", "\ufeff42.jpg\r\n\r\n9.jpg\r\nCOCO_val2014_000000000007.jpg"),
+        ("ids.csv", "row,image_id\n0,42\n1,9\n2,7\n"),
+        ("ids.json", '[42, "9", 7]'),
+        ("ids.npy", np.array([42, 9, 7])),
+        ("ids.npy", np.array([b"42", b"9", b"7"])),
+    ],
+)
+def test_a_list_names_the_rows_of_stacked_features_and_boxes(tmp_path, name, content):
+    text_file(tmp_path / name, content) if isinstance(content, str) else np.save(tmp_path / name, content)
+    boxes = np.float32([[[0, 0, side, side]] * 2 for side in (0.25, 0.5, 1)])
+    folder_of(tmp_path, {"f": STACK, "b": boxes})
+    found = list(
+        open_features(tmp_path / "f.npy", tmp_path / "b.npy", ids=tmp_path / name).read(IMAGES, SILENT)
+    )
+    assert [own.id for own in found] == ["42", "7"]
+    assert np.array_equal([own.features for own in found], STACK[[0, 2]])
+    assert np.array_equal([own.boxes for own in found], boxes[[0, 2]])
+
+
+@pytest.mark.parametrize(
+    ("ids", "message"),
+    [
+        (None, r"one array of shape \[3, 2, 3\], and no ids.*data\.feature_ids"),
+        ("7\n42\n", r"shape \[3, 2, 3\], but .*ids\.txt has 2 ids"),
+        ("7\n42\n7\n", "Image 7 could be any of row 0, row 2"),
+    ],
+)
+def test_stacked_features_whose_ids_do_not_fit_are_refused(tmp_path, ids, message):
+    np.save(tmp_path / "f.npy", STACK)
+    with pytest.raises(InputError, match=message):
+        open_features(tmp_path / "f.npy", ids=ids and text_file(tmp_path / "ids.txt", ids)).files(IMAGES)
+
+
+def test_each_chunk_of_a_compressed_stack_is_inflated_once(tmp_path, monkeypatch):
+    ids, reads, read = np.random.default_rng(0).permutation(10), [], h5py.Dataset.__getitem__
+    with h5py.File(tmp_path / "f.h5", "w") as file:
+        file["ids"] = ids
+        file.create_dataset("features", data=np.float32(ids)[:, None], chunks=(4, 1), compression="gzip")
+    source = open_features(tmp_path / "f.h5", channels="last")
+    monkeypatch.setattr(h5py.Dataset, "__getitem__", lambda own, at: reads.append(at) or read(own, at))
+    found = source.read([replace(IMAGES[0], id=str(number)) for number in range(10)], SILENT)
+    assert {own.id: own.features.item() for own in found} == {str(number): number for number in range(10)}
+    assert len(reads) == 3
+
+
+def test_a_repeated_row_counts_once(tmp_path):
+    path = hdf5(tmp_path / "f.h5", features=STACK[[0, 1, 0]], ids=["7", "42", "7"])
+    assert np.array_equal([own.features for own in open_features(path).read(IMAGES, SILENT)], STACK[:2])
+
+
+def test_ids_for_features_that_are_not_stacked_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"data\.feature_ids is set, but"):
+        open_features(folder_of(tmp_path, FEATURES), ids=text_file(tmp_path / "ids.txt", "42\n7\n"))
+
+
+def test_a_folder_of_bfloat16_safetensors_with_a_batch_axis(tmp_path):
+    for name in FEATURES:
+        tensors = {"features": torch.tensor(FEATURES[name]).bfloat16(), "boxes": torch.tensor(RELATIVE[name])}
+        save_tensors({key: own[None] for key, own in tensors.items()}, tmp_path / f"{name}.jpg.safetensors")
+    check(open_features(tmp_path))
+
+
+def test_pickles_are_named_and_never_opened(tmp_path):
+    path = text_file(tmp_path / "7.pth", "")
+    for given in (path, tmp_path):
+        with pytest.raises(InputError, match=r"pickled features \(7\.pth\), which are never loaded"):
+            open_features(given)
+    np.save(tmp_path / "all.npy", np.array(FEATURES))
+    with pytest.raises(InputError, match="pickled objects, which are never loaded"):
+        open_features(tmp_path / "all.npy")
+
+
+@pytest.mark.parametrize("name", ["f.npy", "f.npz", "f.safetensors", "f.h5"])
+def test_a_stacked_file_that_was_cut_short_is_named(tmp_path, name):
+    path = tmp_path / name
+    np.save(path, STACK) if name == "f.npy" else container(path, {"features": STACK})
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(InputError, match=f"{name} cannot be read"):
+        open_features(path, ids=text_file(tmp_path / "ids.txt", "7\n42\n9\n"))
 
 
 def test_missing_and_doubled_files_are_named_before_any_is_read(tmp_path):
@@ -184,7 +345,7 @@ def test_unusable_arrays_are_refused(tmp_path, part, array, message):
         check(open_features(*folders))
 
 
-@pytest.mark.parametrize("name", ["7.npy", "7.npz", "features.h5"])
+@pytest.mark.parametrize("name", ["7.npy", "7.npz", "7.safetensors", "features.h5"])
 def test_a_damaged_file_is_named(tmp_path, name):
     path = text_file(tmp_path / name, "half a download")
     with pytest.raises(InputError, match=f"{name} cannot be read"):

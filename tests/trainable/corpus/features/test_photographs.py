@@ -73,3 +73,17 @@ def test_photographs_are_found_by_id_or_by_file(tmp_path):
         find_photographs(tmp_path, [image("1")])
     with pytest.raises(InputError, match=r"no photograph for 2 of 2 images: cats/2\.jpg, 9\."):
         find_photographs(tmp_path, [image("2", "cats/2.jpg"), image("9")])
+
+
+def test_photographs_are_found_in_several_folders(tmp_path):
+    names = ["train/1.jpg", "val/1.jpg", "val/deep/2.jpg", "train/3.jpg", "other/4.jpg"]
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    folders = [tmp_path / name for name in ("train", "val/deep", "val")]
+    wanted = [image("a", "train/1.jpg"), image("b", "val/1.jpg"), image("2"), image("3")]
+    assert find_photographs(folders, wanted) == [tmp_path / name for name in names[:4]]
+    with pytest.raises(InputError, match="Image 1 could be any of"):
+        find_photographs(folders, [image("1")])
+    with pytest.raises(InputError, match=r"train or .* no photograph for 2 of 2 images: val/3\.jpg, 4\."):
+        find_photographs(folders, [image("3", "val/3.jpg"), image("4")])
