@@ -170,7 +170,7 @@ class Sources(UserData):
         lines = []
         with suppress(InputError):
             lines.append(self._text_fact("description", lambda: describe_splits(counts())))
-            backbone = self.backbone and self.backbone.name
+            backbone = self.backbone.name if self.backbone else None
             lines.append(describe_features(self._feature_shapes(), backbone, self._holds_boxes()))
         return lines
 

@@ -34,7 +34,7 @@ def open_arrays(path: Path) -> Iterator[Mapping[str, Any]]:
     suffix = path.suffix.lower()
     with reading(path):
         if suffix == ".npy":
-            yield {NPY_ARRAY: open_memmap(path, "r")}  # type: ignore[no-untyped-call]
+            yield {NPY_ARRAY: open_memmap(path, "r")}
         elif suffix == ".npz":
             with zipfile.ZipFile(path) as archive:
                 yield _npz_arrays(path, archive)

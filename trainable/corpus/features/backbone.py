@@ -107,6 +107,11 @@ class Backbone:
                 raise found
             yield cells_as_regions(image_id(path.name), found[0], path)
 
+    @property
+    def batch_size(self) -> int:
+        """`grids` gives this many for each pass through the network."""
+        return self._encoder.batch_size
+
     def grids(
         self, paths: Sequence[Path], sides: Sequence[int | None]
     ) -> Iterator[list[NDArray[np.float32]] | InputError]:

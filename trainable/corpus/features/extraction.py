@@ -22,8 +22,8 @@ from trainable.store import Store
 from trainable.workspace.digests import CHANGED, file_digests
 from trainable.workspace.paths import extracted_folder
 
-# A kill loses no more work than this, and the batch that was in the network.
-_SHARD_SECONDS, _SHARD_BYTES = 2.0, 1 << 26
+# In a folder, each batch is saved. On S3 that would be two slow requests for a moment of a GPU's work.
+_REMOTE_SHARD_SECONDS, _REMOTE_SHARD_BYTES = 2.0, 1 << 26
 _INDEX_READERS = 8  # on S3, each index is a request
 _NOTED_AT_ONCE = 3
 
@@ -84,17 +84,20 @@ class Extraction:
         with ExitStack() as saving:
             for own in shards:
                 saving.enter_context(own)
-            for (digest, path), found in zip(new.items(), grids, strict=True):
+            for number, ((digest, path), found) in enumerate(zip(new.items(), grids, strict=True), 1):
                 if isinstance(found, InputError):
                     broken.append(found)
                     if len(broken) <= _NOTED_AT_ONCE:
                         progress.note(f"{found} The others are extracted and kept meanwhile.")
-                    continue
-                _confirm(path, digest)
-                for own, digests, features in zip(shards, held, found, strict=True):
-                    if digest not in digests:
-                        check_values(str(path), features)
-                        own.add(digest, half_precision(features))
+                else:
+                    _confirm(path, digest)
+                    for own, digests, features in zip(shards, held, found, strict=True):
+                        if digest not in digests:
+                            check_values(str(path), features)
+                            own.add(digest, half_precision(features))
+                if number % self._backbone.batch_size == 0:
+                    for own in shards:
+                        own.end_batch()
         if broken:
             raise broken_error(broken)
 
@@ -140,8 +143,10 @@ class _Shards:
 
     def add(self, digest: str, features: NDArray[np.float16]) -> None:
         self._unsaved[digest] = features
-        is_full = len(self._unsaved) * features.nbytes >= _SHARD_BYTES
-        if is_full or time.monotonic() - self._saved_at >= _SHARD_SECONDS:
+
+    def end_batch(self) -> None:
+        is_full = sum(features.nbytes for features in self._unsaved.values()) >= _REMOTE_SHARD_BYTES
+        if not self._store.is_remote or is_full or time.monotonic() - self._saved_at >= _REMOTE_SHARD_SECONDS:
             self._save()
 
     def _save(self) -> None:

@@ -229,7 +229,7 @@ def test_a_plan_finds_a_photograph_that_was_cut_short(tmp_path, sources_with):
 
 
 def test_a_plan_checks_and_describes_a_backbone_without_torch(tmp_path, sources_with, request):
-    data = sources_with(str(save(tmp_path / "model", 0))).config.model_dump_json()
+    data = sources_with(str(save(tmp_path / "model", 0))).config.model_dump_json(exclude_defaults=True)
     code = (
         "import sys\n"
         "from trainable.preparation.sources import DataConfig, Sources, Store\n"

@@ -74,6 +74,7 @@ def lab(tmp_path, monkeypatch):
         return encode(self, images, sides)
 
     monkeypatch.setattr(GridEncoder, "encode", counted)
+    monkeypatch.setattr("trainable.corpus.features.grid_encoder._GPU_BATCH", 8)  # as on a CPU
     return Lab(tmp_path, encoded)
 
 
@@ -117,18 +118,18 @@ def test_a_killed_process_leaves_what_it_had_extracted(lab, request):
     code = f"""
 import os, pathlib, signal
 from trainable.corpus.captions import CaptionedImage
-from trainable.corpus.features import backbone, extraction
+from trainable.corpus.features import backbone, extraction, grid_encoder
 from trainable.progress import Progress
 from trainable.store import Store
 
 class Killing(Progress):
     def track(self, items, label, total):
         for number, item in enumerate(items):
-            if label == "Extracting features" and number == 13:
+            if label == "Extracting features" and number == 16:
                 os.kill(os.getpid(), signal.SIGKILL)
             yield item
 
-extraction._SHARD_SECONDS = 0
+grid_encoder._GPU_BATCH = 8
 model = backbone.Backbone(pathlib.Path({str(lab.photos)!r}), {lab.backbone().name!r})
 list(extraction.Extraction(model, Store({lab.store.location!r})).read({IMAGES!r}, Killing()))
 """
@@ -136,7 +137,7 @@ list(extraction.Extraction(model, Store({lab.store.location!r})).read({IMAGES!r}
         subprocess.run([sys.executable, "-c", code], cwd=request.config.rootpath).returncode
         == -signal.SIGKILL
     )
-    assert lab.run() == 7
+    assert lab.run() == 4
 
 
 def flip(file):
@@ -145,13 +146,11 @@ def flip(file):
     file.write_bytes(content)
 
 
-@pytest.mark.parametrize(("suffix", "again"), [(".npz", 5), (".json", 0)])
+@pytest.mark.parametrize(("suffix", "again"), [(".npz", 8), (".json", 0)])
 @pytest.mark.parametrize("damage", [flip, lambda file: file.write_bytes(b""), lambda file: file.unlink()])
-def test_damage_costs_at_most_the_damaged_shard(lab, monkeypatch, suffix, again, damage):
-    monkeypatch.setattr("trainable.corpus.features.extraction._SHARD_SECONDS", np.inf)
-    monkeypatch.setattr("trainable.corpus.features.extraction._SHARD_BYTES", 5 * 16 * 16 * 2)
+def test_damage_costs_at_most_the_damaged_shard(lab, suffix, again, damage):
     lab.run()
-    damage(lab.files(suffix)[1])
+    damage(max(lab.files(suffix), key=lambda file: file.stat().st_size))
     assert [lab.run(), lab.run()] == [again, 0]
 
 
