@@ -139,7 +139,7 @@ class StackedArrays:
         for part, stack in stacks.items():
             if (shape := _shape(stack))[:1] != (len(ids),):
                 raise InputError(
-                    f'{location}: the array "{self._names[part]}" has shape {list(shape)}, but {source} has '
+                    f"{location}: the array of {part} has shape {list(shape)}, but {source} has "
                     f"{len(ids):,} ids. Give one id for each row, in the same order."
                 )
             _check_values(str(location), shape[1:])
