@@ -85,7 +85,8 @@ class Request:
 
     def _is_data_away(self) -> bool:
         data, backbone = self.planner.sweep.data, self.planner.sources.backbone
-        paths = (*data.captions, data.features or data.images, data.boxes, data.parser, *data.annotations)
+        features = (data.features, data.feature_ids) if data.features else data.image_folders
+        paths = (*data.captions, *features, data.boxes, data.parser, *data.annotations)
         try:
             if backbone:
                 backbone.identity()

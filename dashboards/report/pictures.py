@@ -12,9 +12,10 @@ from PIL import Image
 from trainable.corpus.captions import CaptionedImage, read_captions
 from trainable.corpus.demo import draw_scene
 from trainable.corpus.features.photographs import find_photographs, photograph_size, read_pixels
-from trainable.corpus.image_folders import files_below
+from trainable.corpus.image_folders import files_in
 from trainable.corpus.image_ids import image_id
 from trainable.errors import InputError
+from trainable.preparation.data_config import as_list
 
 _SIDE = 240
 
@@ -38,13 +39,13 @@ def data_uri(kind: str, content: bytes) -> str:
 def _photographs(data: Mapping[str, Any], ids: Sequence[str]) -> dict[str, Path]:
     if not ids or "images" not in data:
         return {}
-    folder = Path(data["images"])
+    folders = [*map(Path, as_list(data["images"]))]
     try:
-        present = {image_id(path) for path in files_below(folder)}
+        present = {image_id(path) for path in files_in(folders)}
         known = {image.id: image for image in read_captions([*map(Path, data.get("captions", ()))])}
         images: list[CaptionedImage] = [known[image] for image in ids if image in known]
         images = [image for image in images if image_id(image.file or image.id) in present]
-        return dict(zip((image.id for image in images), find_photographs(folder, images), strict=True))
+        return dict(zip((image.id for image in images), find_photographs(folders, images), strict=True))
     except InputError:
         return {}
 

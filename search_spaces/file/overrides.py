@@ -13,7 +13,17 @@ from trainable.settings.definitions import DEFINITIONS
 from trainable.settings.recipes import checked, suggestion
 
 Assignments = Mapping[str, Any] | Iterable[str]
-_PATH_KEYS = ("captions", "splits", "features", "boxes", "images", "parser", "annotations", "heldout_splits")
+_PATH_KEYS = (
+    "captions",
+    "splits",
+    "features",
+    "feature_ids",
+    "boxes",
+    "images",
+    "parser",
+    "annotations",
+    "heldout_splits",
+)
 _PATHS_OR_NAMES = ("backbone", "bertscore_model", "ccg")
 
 

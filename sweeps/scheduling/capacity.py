@@ -12,6 +12,7 @@ from search_spaces.plan.planner import Planner
 from search_spaces.plan.trials import Plan
 from sweeps.scheduling.forecast import shaping_settings
 from sweeps.units import size
+from trainable.errors import InputError
 from trainable.machine import card_bytes, memory_bytes
 from trainable.settings.estimates import CHECKPOINT_BYTES, TRAINING_BYTES, WEIGHT_BYTES, least_parameters
 from trainable.settings.recipes import restore
@@ -101,7 +102,14 @@ def planned_problems(planner: Planner, plan: Plan) -> tuple[list[str], list[str]
     anywhere = misfits(planner, plan, lambda: [LARGEST_MACHINE], checks_disk=False)
     uses_gpus = planner.sweep.resources.gpus != 0
     here = [] if anywhere else misfits(planner, plan, lambda: [this_machine(uses_gpus)])
-    return [*plan.problems, *anywhere], here
+    if any(trial.models and trial.needs_work for trial in plan.trials) or not all(
+        study.is_done for study in plan.studies
+    ):
+        try:
+            planner.sources.verify_features()
+        except InputError as error:
+            anywhere = [*anywhere, str(error)]
+    return list(dict.fromkeys([*plan.problems, *anywhere])), here
 
 
 def _is_trained(planner: Planner, model: _Model) -> bool:

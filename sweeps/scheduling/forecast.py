@@ -1,6 +1,6 @@
 """How long a plan's remaining trials may take, and how much disk they will need."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from statistics import mean
 from typing import Any
@@ -84,10 +84,6 @@ def _restored(given: tuple[tuple[str, Any], ...]) -> Settings:
 
 def _corpus_shape(sources: Sources) -> CorpusShape:
     try:
-        shape = sources.shape
+        return sources.shape
     except InputError:
         return CorpusShape()
-    data = sources.config
-    if data.demo:
-        return replace(shape, regions=6, feature_width=64)
-    return replace(shape, regions=(data.grid_side or 7) ** 2) if data.features is None else shape
