@@ -81,6 +81,8 @@ def _referenced(store: Store, plans: Sequence[Plan]) -> set[str]:
             plugins += record.plugins
             listed[key] = (*listed.get(key, ()), *record.models)
             kept |= set(Inputs(**record.inputs).paths if record.inputs else ())
+            if record.extractor and "identity" in record.extractor:
+                kept.add(paths.extracted_folder(record.extractor["identity"]))
     models = {paths.model_folder(key) for keys in listed.values() for key in keys}
     kept |= {f"{paths.PLUGINS}/{each['origin']['source']}" for each in plugins}
     for key in {key for keys in listed.values() for key in keys} if store.names(paths.FROZEN) else ():

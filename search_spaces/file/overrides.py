@@ -14,7 +14,17 @@ from trainable.registry.registry import BUILT_IN, Registry
 from trainable.settings.messages import suggestion
 
 Assignments = Mapping[str, Any] | Iterable[str]
-_PATH_KEYS = ("captions", "splits", "features", "boxes", "images", "parser", "annotations", "heldout_splits")
+_PATH_KEYS = (
+    "captions",
+    "splits",
+    "features",
+    "feature_ids",
+    "boxes",
+    "images",
+    "parser",
+    "annotations",
+    "heldout_splits",
+)
 _PATHS_OR_NAMES = ("backbone", "bertscore_model", "ccg")
 
 

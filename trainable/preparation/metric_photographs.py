@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from trainable.corpus.features.photographs import find_photographs
 from trainable.errors import InputError
 from trainable.preparation.sources import Sources
 from trainable.workspace.cache import cached_method
@@ -21,7 +20,7 @@ class MetricPhotographs:
 
     def files(self, heldout: str | None, split: str) -> Iterator[tuple[str, Path]]:
         """The id and the file of each image that the split may hold."""
-        if not (folders := self._sources.config.images):
+        if not self._sources.config.images:
             raise InputError("A metric reads the photographs. Name their folder under data.images.")
         images = self._sources.pool(heldout, split)
-        return zip((image.id for image in images), find_photographs(folders, images), strict=True)
+        return zip((image.id for image in images), self._sources.photographs(images), strict=True)

@@ -25,7 +25,7 @@ from trainable.syntax.heldout import Pool, first_leak, hold_out, images_per_pair
 from trainable.text.planning import Layout
 from trainable.text.tokenizer import tokenize
 from trainable.text.vocabulary import Vocabulary, fit_pretrained, fit_subwords, fit_words
-from trainable.workspace.paths import FEATURES, PHOTOGRAPHS, TEXT, VOCABULARIES, split_path
+from trainable.workspace.paths import PHOTOGRAPHS, TEXT, VOCABULARIES, features_path, split_path
 
 _VOCABULARY_SETTINGS = ("vocab", "segmenter", "words.max", "words.min_count")
 
@@ -101,13 +101,14 @@ class Preparer:
                     self._write_photographs(cell, inputs, split)
         if cells and self._lacks(self._features_path):
             with self._store.writing(self._features_path) as file:
-                write_features(file, self._sources.features, self._sources.all_images, self._progress)
+                source = self._sources.feature_source(self._store)
+                write_features(file, source, self._sources.all_images, self._progress)
                 self._sources.check_features()
             self._known.add(self._features_path)
 
     @property
     def _features_path(self) -> str:
-        return f"{FEATURES}/{self._sources.features_key}.h5"
+        return features_path(self._sources.features_key)
 
     def _lacks(self, path: str) -> bool:
         if path not in self._known and self._is_whole(path):

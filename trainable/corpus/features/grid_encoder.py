@@ -12,7 +12,8 @@ from torch import nn
 from torch.nn import functional
 from transformers import AutoModel
 
-from trainable.corpus.features.backbone_files import unloadable
+from trainable.corpus.features.backbone_files import check_grid_side, unloadable
+from trainable.corpus.features.backbone_outline import Outline, no_grid_error
 from trainable.corpus.features.preprocessing import Preprocessing
 from trainable.device import choose_device, full_precision
 from trainable.errors import InputError
@@ -22,8 +23,8 @@ _CPU_BATCH, _GPU_BATCH = 8, 64
 
 
 class GridEncoder:
-    def __init__(self, name: str, folder: Path, grid_side: int | None, revision: int) -> None:
-        self._name, self._grid_side = name, grid_side
+    def __init__(self, name: str, folder: Path, revision: int) -> None:
+        self._name = name
         self._device = choose_device()
         self.batch_size = _GPU_BATCH if self._device.type == "cuda" else _CPU_BATCH
         model = _load(name, folder)
@@ -36,8 +37,10 @@ class GridEncoder:
             raise unloadable(name, error) from error
 
     @torch.inference_mode()
-    def encode(self, images: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:
-        """Images of [3, side, side] to [images, cells, width], the cells row by row."""
+    def encode(
+        self, images: Sequence[NDArray[np.float32]], grid_sides: Sequence[int | None]
+    ) -> list[NDArray[np.float32]]:
+        """Images of [3, side, side] to [images, cells, width] for each grid side, the cells row by row."""
         # Kernels, and so their rounding, are chosen by shape: a short batch is padded to give the same bits.
         padding = [np.zeros_like(images[0])] * (self.batch_size - len(images))
         batch = torch.from_numpy(np.stack([*images, *padding])).to(self._device)
@@ -48,25 +51,27 @@ class GridEncoder:
         except (ValueError, TypeError, AttributeError) as error:
             # Its files disagree, or it needs other inputs.
             raise unloadable(self._name, error) from error
-        if self._grid_side:
-            if self._grid_side > grid.shape[-1]:
-                raise InputError(
-                    f"data.grid_side is {self._grid_side}, but {self._name} gives a grid of side "
-                    f"{grid.shape[-1]}. Give at most that."
-                )
-            grid = functional.adaptive_avg_pool2d(grid, self._grid_side)
+        return [self._cells(grid, side) for side in grid_sides]
+
+    def _cells(self, grid: torch.Tensor, side: int | None) -> NDArray[np.float32]:
+        if side:
+            check_grid_side(self._name, side, grid.shape[-1])
+            grid = functional.adaptive_avg_pool2d(grid, side)
         return grid.flatten(2).transpose(1, 2).contiguous().cpu().numpy()
 
     def _as_grid(self, states: torch.Tensor) -> torch.Tensor:
-        if states.ndim == 4:
-            return states
+        timm_model = getattr(self._model, "timm_model", None)
+        if states.ndim == 4:  # some of timm's models, such as Swin, put the channels last
+            is_last = timm_model is not None and states.shape[1] != timm_model.num_features
+            return states.permute(0, 3, 1, 2) if is_last else states
         # Class and register tokens come before the patches. Hierarchical transformers merge patches.
         patches = self.preprocessing.side // getattr(self._model.config, "patch_size", 1)
-        side = min(math.isqrt(states.shape[1]), patches)
+        side = min(math.isqrt(states.shape[1] - getattr(timm_model, "num_prefix_tokens", 0)), patches)
         return states[:, -side * side :].transpose(1, 2).reshape(len(states), -1, side, side)
 
 
 def _load(name: str, folder: Path) -> Any:
+    Outline(name, folder).check_libraries()
     try:
         with quiet_transformers():
             model, report = AutoModel.from_pretrained(
@@ -84,10 +89,10 @@ def _load(name: str, folder: Path) -> Any:
             f"The backbone {name} has no weights for {untrained[0]}. Give a complete checkpoint."
         )
     model = getattr(model, "vision_model", model)  # CLIP and SigLIP
-    # A masked autoencoder drops and shuffles its patches, and a detector's last states are its queries.
+    # config.json may have left these to the defaults of its class.
     has_no_cells = any(getattr(model.config, key, 0) for key in ("mask_ratio", "is_encoder_decoder"))
     if model.main_input_name != "pixel_values" or has_no_cells:
-        raise InputError(f"The backbone {name} gives no grid of image features. Use a ResNet, ViT or DINOv2.")
+        raise no_grid_error(name)
     return model
 
 
