@@ -1,116 +1,67 @@
-"""Finds the rows of a Flickr token file, a list of images, or a table with any common separator."""
+"""The records of a table with any common separator, a Flickr token file, or a list of images."""
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Iterator
 from itertools import islice
 from operator import eq
 from pathlib import Path
+from typing import Any
 
-from trainable.corpus.image_ids import PHOTOGRAPH_SUFFIXES
+from trainable.corpus.fields import HOW_TO_NAME, Fields, plain
+from trainable.corpus.image_ids import PHOTOGRAPH_SUFFIXES, some_of
 from trainable.errors import InputError
 
-# Line number, image, file, split, caption. The file and the split may be empty.
-Row = tuple[int, str, str, str, str]
-
-# Headers in lower case without spaces or punctuation, the most telling first.
-_ID_HEADERS = ("imageid", "cocoid", "imgid", "photoid")
-_FILE_HEADERS = (
-    "filename", "imagename", "imagefile", "imagefilename", "imagepath", "filepath",
-    "image", "images", "img", "file", "path", "photo",
-)  # fmt: skip
-_IMAGE_HEADERS = (*_ID_HEADERS, *_FILE_HEADERS, "id")
-_CAPTION_HEADERS = ("caption", "captions", "captiontext", "sentence", "comment", "raw", "text", "description")
+Rows = Iterator[tuple[int | str, Any]]  # where each row is, and its record or the error that it holds
 _SEPARATORS = "\t,;|"
 _TITLE_LINES = 20
-_TOKEN_LINE = re.compile(rf'\s*("?)([^\t#"]+)#\d+ *\1(?: *([{_SEPARATORS}])|\s|$)(.*)')
+_TOKEN_LINE = re.compile(rf'\s*("?)([^\t#"]+)(?:#[a-z]+)?#\d+ *\1(?: *([{_SEPARATORS}])|\s|$)(.*)')
+_SPACED_LINE = re.compile(r"\s*()([^\s,;|]+)(\s|$)(.*)")
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _PHOTOGRAPH = "(?:" + "|".join(map(re.escape, PHOTOGRAPH_SUFFIXES)) + ")"
-_NAMES_PHOTOGRAPH = re.compile(_PHOTOGRAPH, re.IGNORECASE)
 _SWALLOWED_ROW = re.compile(rf"\n.*{_PHOTOGRAPH}[{_SEPARATORS}]", re.IGNORECASE)
 _IMAGE_CELL = re.compile(rf"\d+|.+{_PHOTOGRAPH}", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class _Layout:
-    separator: str
-    first_line: int  # counted from 0
-    header: list[str] | None
-    image: int
-    captions: list[int]
-    file: int | None = None
-    split: int | None = None
-
-
-def table_rows(path: Path, text: str) -> Iterator[Row]:
-    lines, top = _lines(text)
-    if not top:
-        return iter(())
+def table_rows(path: Path, text: str, fields: Fields, needs_captions: bool) -> Rows:
+    lines = text.split("\n")  # not splitlines, which also breaks at characters that a caption may hold
+    top = list(islice((n for n, line in enumerate(lines) if line.strip(_SEPARATORS + " ")), _TITLE_LINES + 1))
+    is_numbered = bool(fields.image) and all(map(str.isdigit, fields.image))
     for number in top:
-        for layout in _header_layouts(lines[number], number):
-            if layout.captions:
-                return _separated_rows(path, lines, layout)
+        if not needs_captions and _IMAGE_CELL.fullmatch(lines[number].strip()):
+            break  # the list has begun, so a later "photo" is an image's name
+        for separator, cells in _readings(lines[number]):
+            names = [str(n) for n in range(1, len(cells) + 1)] if is_numbered else cells
+            if (roles := fields.roles(names)).image and (roles.captions or not needs_captions):
+                return _separated_rows(lines, 0 if is_numbered else number + 1, separator, names, fields)
         token = _TOKEN_LINE.match(lines[number])
         if token and (token[3] == "\t" or _IMAGE_CELL.fullmatch(token[2])):
             # Only a title may be passed over. What names a photograph is a damaged row.
-            start = next((above for above in top if _NAMES_PHOTOGRAPH.search(lines[above])), number)
-            return _token_rows(path, lines, min(start, number))
-    for separator in _SEPARATORS:
-        cells = _cells(lines[top[0]], separator)
-        if len(cells) == 2 and _IMAGE_CELL.fullmatch(cells[0].strip()):
-            return _separated_rows(path, lines, _Layout(separator, top[0], None, 0, [1]))
+            start = next((n for n in top if re.search(_PHOTOGRAPH, lines[n].lower())), number)
+            return _token_rows(lines, min(start, number), _TOKEN_LINE)
+    if not needs_captions or not top:
+        listed = enumerate((line.strip().strip(",;").strip('"').strip() for line in lines), 1)
+        return ((n, name) for n, name in listed if name and (name[0] != "#" or _IMAGE_CELL.fullmatch(name)))
+    readings = _readings(lines[top[0]])
+    for separator, cells in readings:
+        if len(cells) <= 2 and separator in lines[top[0]] and _IMAGE_CELL.fullmatch(cells[0].strip()):
+            return _separated_rows(lines, top[0], separator, ["image", "caption"], fields)
+    if _start_with_ids([lines[number] for number in top]):
+        return _token_rows(lines, top[0], _SPACED_LINE)
     raise InputError(
-        f"{path}, line {top[0] + 1}: no header names an image column and a caption column, and this is "
-        'neither JSON nor a Flickr token file. Start the table with a header such as "image,caption".'
+        f"{path}, line {top[0] + 1}: no header names an image column and a caption column. "
+        f"The columns here are {some_of([repr(cell[:40]) for cell in readings[0][1]], 30)}. {HOW_TO_NAME}"
     )
 
 
-def listed_images(path: Path, text: str) -> list[str]:
-    """The image column of a table with a header, or else every line that is not a comment."""
-    lines, top = _lines(text)
-    for number in top:
-        if _IMAGE_CELL.fullmatch(lines[number].strip()):
-            break  # the list has begun, so a later "photo" is an image's name
-        for layout in _header_layouts(lines[number], number):
-            if layout.split is not None:
-                raise InputError(
-                    f'{path} has a "split" column, but a list stands for one split. Give each split its own '
-                    "list, or put this column in the captions table."
-                )
-            rows = (cells for _, cells in _records(path, lines, layout) if len(cells) > layout.image)
-            return [name for cells in rows if (name := cells[layout.image].strip())]
-    names = (line.strip().strip(",;").strip('"').strip() for line in lines)
-    return [name for name in names if name and (name[0] != "#" or _IMAGE_CELL.fullmatch(name))]
-
-
-def _lines(text: str) -> tuple[list[str], list[int]]:
-    """All lines, and the indices of those among which a header is looked for."""
-    lines = text.split("\n")  # not splitlines, which also breaks at characters that a caption may hold
-    filled = (number for number, line in enumerate(lines) if line.strip(_SEPARATORS + " "))
-    return lines, list(islice(filled, _TITLE_LINES + 1))
-
-
-def _token_rows(path: Path, lines: list[str], first: int) -> Iterator[Row]:
-    for number, line in enumerate(lines[first:], first + 1):
-        if not line.strip(_SEPARATORS + " "):
-            continue
-        token = _TOKEN_LINE.match(line)
-        caption = token[4].strip() if token else ""
-        quoted = _QUOTED.fullmatch(caption)
-        if not token or ("\t" in caption and not quoted):
-            raise InputError(
-                f'{path}, line {number}: expected "IMAGE#NUMBER", one tab and a caption, '
-                f"but found {line[:60]!r}. Correct or remove the line."
-            )
-        # The format has no quoting, so quotes are text unless they are plainly a spreadsheet's.
-        if quoted and (token[1] or any(mark in quoted[1] for mark in '"' + _SEPARATORS)):
-            caption = quoted[1].replace('""', '"')
-        yield number, token[2], "", "", caption
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    return _trimmed(next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), []))
+def _readings(line: str) -> list[tuple[str, list[str]]]:
+    """The line's cells under each separator, the reading with most columns first."""
+    readers = {
+        mark: csv.reader([line[:50_000]], delimiter=mark, skipinitialspace=True) for mark in _SEPARATORS
+    }
+    readings = [(mark, _trimmed(next(reader, [])) or [""]) for mark, reader in readers.items()]
+    return sorted(readings, key=lambda reading: (-len(reading[1]), -line.count(reading[0])))
 
 
 def _trimmed(cells: list[str]) -> list[str]:
@@ -119,73 +70,67 @@ def _trimmed(cells: list[str]) -> list[str]:
     return cells
 
 
-def _header_name(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell.lower())
+def _start_with_ids(lines: list[str]) -> bool:
+    """Whether the first words are ids, and not the starts of bare captions or an unknown header."""
+    words = [line.split()[0].lower() for line in lines if _SPACED_LINE.match(line)]
+    if len(words) < len(lines) or lines[0].strip().count("\t") > 1 or {"a", "an", "the"}.intersection(words):
+        return False
+    return words[:1] == words[1:2] or all(re.search(rf"\d|{_PHOTOGRAPH}$", word) for word in words)
 
 
-def _header_layouts(line: str, number: int) -> Iterator[_Layout]:
-    """The readings of `line` as a header with an image column, the one with most columns first."""
-    readings = {
-        separator: [_header_name(cell) for cell in _cells(line, separator)] for separator in _SEPARATORS
-    }
-    for separator in sorted(readings, key=lambda mark: (-len(readings[mark]), -line.count(mark))):
-        names = readings[separator]
-        image, file, split = (
-            _column(names, headers) for headers in (_IMAGE_HEADERS, _FILE_HEADERS, ["split"])
-        )
-        if image is not None:
-            unnumbered = [name.rstrip("0123456789") for name in names]
-            caption = _column(unnumbered, _CAPTION_HEADERS)
-            header = None if caption is None else unnumbered[caption]
-            captions = [index for index, name in enumerate(unnumbered) if name == header]
-            yield _Layout(
-                separator, number + 1, names, image, captions, None if file == image else file, split
-            )
+def _token_rows(lines: list[str], first: int, pattern: re.Pattern[str]) -> Rows:
+    for number, line in enumerate(islice(lines, first, None), first + 1):
+        token = pattern.match(line)
+        caption = token[4].strip() if token else ""
+        quoted = _QUOTED.fullmatch(caption)
+        if token and (quoted or "\t" not in caption):
+            # The format has no quoting, so quotes are text unless they are plainly a spreadsheet's.
+            if quoted and (token[1] or any(mark in quoted[1] for mark in '"' + _SEPARATORS)):
+                caption = quoted[1].replace('""', '"')
+            yield number, {"image": token[2], "caption": caption}
+        elif line.strip(_SEPARATORS + " "):
+            yield number, ValueError(f"expected an image, one tab or space and a caption, not {line[:60]!r}")
 
 
-def _column(names: list[str], headers: Sequence[str]) -> int | None:
-    return next((names.index(header) for header in headers if header in names), None)
-
-
-def _separated_rows(path: Path, lines: list[str], layout: _Layout) -> Iterator[Row]:
-    width = 2 if layout.header is None else len(layout.header)
-    for number, cells in _records(path, lines, layout):
-        if not _trimmed(cells):
+def _separated_rows(lines: list[str], first: int, separator: str, header: list[str], fields: Fields) -> Rows:
+    plain_header, width = [plain(name) for name in header], len(header)
+    names = [f"{name} {n}" if name in header[:n] else name for n, name in enumerate(header)]
+    roles = fields.roles(names)
+    needed = min((names.index(name) + 1 for name in roles.captions), default=0)
+    for number, cells in _split_lines(lines, first, separator):
+        if isinstance(cells, ValueError):
+            yield number, cells
             continue
-        if len(cells) > width:
-            raise InputError(
-                f"{path}, line {number}: there are {len(cells)} columns, not {width}. "
-                f"Put a caption that contains {layout.separator!r} between double quotes."
-            )
-        cells += [""] * (width - len(cells))
-        name = cells[layout.image].strip()
-        if layout.header and all(map(eq, map(_header_name, cells), layout.header)):
-            continue  # tables joined end to end repeat their header
-        file, split = ("" if index is None else cells[index].strip() for index in (layout.file, layout.split))
-        for caption in [cells[index] for index in layout.captions if cells[index].strip()] or [""]:
-            if "\n" in caption and _SWALLOWED_ROW.search(caption):
-                raise InputError(f"{path}, line {number}: a quote is left open over the next rows. Close it.")
-            yield number, name, file, split, caption
+        count, cells = len(cells), _trimmed(cells)
+        if cells and needed and (count < needed or len(cells) > width):
+            cause = "is missing" if count < needed else "in a caption needs double quotes around the caption"
+            yield number, ValueError(f"there are {count} columns, not {width}; a {separator!r} {cause}")
+        elif cells:
+            cells += [""] * (width - len(cells))
+            record = dict(zip(names, cells, strict=False))
+            is_header = all(map(eq, map(plain, cells), plain_header))  # joined tables repeat it
+            if not is_header and (needed or record[roles.image].strip()):
+                yield number, record
 
 
-def _records(path: Path, lines: list[str], layout: _Layout) -> list[tuple[int, list[str]]]:
-    body = lines[layout.first_line :]
-    reader = csv.reader(
-        (line.rstrip(" ") + "\n" for line in body),
-        delimiter=layout.separator,
-        skipinitialspace=True,
-        strict=True,
-    )
-    records, number = [], layout.first_line + 1
+def _split_lines(lines: list[str], first: int, separator: str) -> Rows:
+    def reader_from(start: int) -> Any:
+        body = (lines[number].rstrip(" ") + "\n" for number in range(start, len(lines)))
+        return csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
+
     try:
-        for cells in reader:
-            records.append((number, cells))
-            number = layout.first_line + reader.line_num + 1
-    except csv.Error as error:
-        if layout.separator in "\t|":  # such tables are often written with no quoting, so quotes are text
-            return list(enumerate((line.split(layout.separator) for line in body), layout.first_line + 1))
-        raise InputError(
-            f"{path}, line {number}: this row cannot be read ({error}). Put a caption that contains a "
-            "double quote between double quotes, and write the inner one twice."
-        ) from error
-    return records
+        deque(reader_from(first) if separator in "\t|" else (), maxlen=0)
+    except csv.Error:  # such tables are often written with no quoting, so quotes are text
+        yield from enumerate((line.split(separator) for line in islice(lines, first, None)), first + 1)
+        return
+    while first < len(lines):
+        start, reader = first, reader_from(first)
+        try:
+            for cells in reader:
+                if start + reader.line_num > first + 1 and any(map(_SWALLOWED_ROW.search, cells)):
+                    raise csv.Error("it runs over the next rows")
+                yield first + 1, cells
+                first = start + reader.line_num
+        except csv.Error as error:
+            first += 1
+            yield first, ValueError(f"a quote is left open, or an inner one is not written twice ({error})")

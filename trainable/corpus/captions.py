@@ -1,22 +1,14 @@
-"""Reads captions from COCO JSON, Karpathy JSON, Flickr token files and tables."""
+"""Gathers the entries of captions files into images, and finds images by their names."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from trainable.corpus.caption_tables import table_rows
-from trainable.corpus.image_ids import can_name_image, file_name, image_id, is_file_name, is_same_file
-from trainable.corpus.text_files import is_json, parse_json, read_text
+from trainable.corpus.entries import Entry, read_entries
+from trainable.corpus.fields import RECOGNISED, SPLIT_NAMES, Fields
+from trainable.corpus.image_ids import file_name, image_id, is_file_name, is_same_file, some_of
 from trainable.errors import InputError
-from trainable.text.tokenizer import MAX_CAPTION_WORDS
-
-MAX_CAPTION_CHARACTERS = 5000
-_SPLIT_NAMES = {
-    **dict.fromkeys(["train", "training", "restval"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
+from trainable.progress import SILENT, Progress
 
 
 @dataclass(frozen=True)
@@ -26,24 +18,33 @@ class CaptionedImage:
     captions: tuple[str, ...]
     split: str | None
     size: tuple[int, int] | None  # width, height in pixels
+    imgid: str | None = field(default=None, compare=False)  # Karpathy's number, where the file gives the id
 
 
-class _BadEntryError(Exception):
-    """A cause and its remedy. The reader that catches it knows the place."""
+def read_captions(
+    paths: Sequence[Path], fields: Fields = RECOGNISED, progress: Progress = SILENT
+) -> list[CaptionedImage]:
+    """The images that have captions, sorted by id."""
+    return [image for image in read_images(paths, fields, progress, needs_captions=True) if image.captions]
 
 
-def read_captions(paths: Sequence[Path]) -> list[CaptionedImage]:
-    """The images that have captions, sorted by id. Each file's format is recognised from its content."""
+def read_images(
+    paths: Sequence[Path],
+    fields: Fields = RECOGNISED,
+    progress: Progress = SILENT,
+    needs_captions: bool = False,
+) -> list[CaptionedImage]:
+    """Every image that the files or folders name, sorted by id. Captions are read only if they are needed."""
     merged: dict[str, CaptionedImage] = {}
     for path in paths:
-        images = list(_read_file(path))
-        if not images:
-            raise InputError(f"{path} holds no captions. Give a file that has some.")
-        for image in images:
-            try:
-                _describe(merged, image)
-            except _BadEntryError as error:
-                raise InputError(f"{path}: {error}") from None
+        for image in _read_file(path, fields, progress, needs_captions):
+            earlier = merged.get(image.id)
+            if earlier is None or (image.captions and not earlier.captions):
+                merged[image.id] = image
+            elif image.captions or not needs_captions:
+                merged[image.id] = _merge(earlier, image, str(path))
+    if needs_captions and (bare := [name for name, image in merged.items() if not image.captions]):
+        progress.note(f"Left out {len(bare):,} image(s) without a caption: {some_of(bare)}.")
     return [merged[name] for name in sorted(merged)]
 
 
@@ -65,179 +66,82 @@ def names_within(
     return {name: image for name, image in images_by_name(corpus or images).items() if image.id in ids}
 
 
-def _read_file(path: Path) -> Iterator[CaptionedImage]:
-    text = read_text(path)
-    if not is_json(path, text):
-        return _read_table(path, text)
-    content = parse_json(path, text, _without_tokens)
-    if isinstance(content, list):
-        content = {"annotations": content}
-    if "annotations" in content:
-        return _read_coco(path, content)
-    if "images" in content:
-        return _read_karpathy(path, content)
-    raise InputError(
-        f'{path} has neither "annotations" (COCO) nor "images" with "sentences" (Karpathy). '
-        "Give a captions file in one of these formats, or a CSV."
+def image_finder(images: Sequence[CaptionedImage]) -> Callable[[str], CaptionedImage | None]:
+    """Finds an image by a written name. A file name means the file, even where its stem is another's id."""
+    by_name = images_by_name(images)
+    by_stem: dict[str, list[CaptionedImage]] = {}
+    for image in images:
+        by_stem.setdefault(image_id(image.file or ""), []).append(image)
+
+    def find(name: str) -> CaptionedImage | None:
+        found = by_stem.get(image_id(name), []) if is_file_name(name) else []
+        if len(found) > 1:
+            found = [image for image in found if is_same_file(image.file or "", file_name(name))]
+            return found[0] if len(found) == 1 else None
+        return found[0] if found else by_name.get(image_id(name))
+
+    return find
+
+
+def _read_file(path: Path, fields: Fields, progress: Progress, needs_captions: bool) -> list[CaptionedImage]:
+    described: dict[str, CaptionedImage] = {}
+    captions: dict[str, list[str]] = {}
+    ids: dict[tuple[str, str, str, str], str] = {}
+    skipped: dict[str, list[str]] = {}
+    for entry in read_entries(path, fields, progress, needs_captions=needs_captions, skips=True):
+        if (naming := (entry.image, entry.file, entry.split, entry.part.folder)) not in ids:
+            image = _described(entry, fields)
+            described[image.id] = (
+                _merge(described[image.id], image, entry.place) if image.id in described else image
+            )
+            ids[naming] = image.id
+        if not entry.is_rejected and any(entry.captions):
+            captions.setdefault(ids[naming], []).extend(filter(None, entry.captions))
+        elif needs_captions and not entry.part.only_describes:
+            cause = "marked as rejected or precanned" if entry.is_rejected else "empty"
+            skipped.setdefault(cause, []).append(entry.place)
+    if not (captions if needs_captions else described):
+        raise InputError(
+            f"{path} holds no {'captions' if needs_captions else 'images'}. Give one that has some."
+        )
+    for cause, places in skipped.items():
+        progress.note(f"Skipped {len(places):,} row(s) whose caption is {cause}: {some_of(places, 3)}.")
+    return [
+        CaptionedImage(key, image.file, tuple(captions.get(key, ())), image.split, image.size, image.imgid)
+        for key, image in described.items()
+    ]
+
+
+def _described(entry: Entry, fields: Fields) -> CaptionedImage:
+    if entry.split and entry.split not in SPLIT_NAMES:
+        raise InputError(f'{entry.place}: the split "{entry.split}" is unknown. Write train, val or test.')
+    if not (key := image_id(entry.image)):
+        raise InputError(f"{entry.place}: {entry.image!r} does not name an image. Give its id or file name.")
+    try:
+        width, height = int(entry.record["width"]), int(entry.record["height"])
+    except (KeyError, TypeError, ValueError, OverflowError):
+        width = height = 0
+    is_file = is_file_name(entry.image)
+    file = file_name(entry.file or (entry.image if is_file else ""))
+    imgid = (
+        image_id(entry.record["imgid"]) if is_file and not fields.image and "imgid" in entry.record else None
+    )
+    size = (width, height) if entry.part.has_sizes and width > 0 and height > 0 else None
+    return CaptionedImage(
+        key, entry.part.folder + file if file else None, (), SPLIT_NAMES.get(entry.split), size, imgid
     )
 
 
-def _without_tokens(entry: dict[str, Any]) -> dict[str, Any]:
-    # Karpathy's token lists are most of his file; dropping them as they are parsed saves time and memory.
-    return {"raw": entry["raw"]} if "raw" in entry and "tokens" in entry else entry
-
-
-def _read_coco(path: Path, content: dict[str, Any]) -> Iterator[CaptionedImage]:
-    described: dict[str, CaptionedImage] = {}
-    for number, entry in _entries(path, content, "images"):
-        try:
-            _describe(described, _json_image(entry, entry["id"], entry.get("file_name")))
-        except (_BadEntryError, KeyError) as error:
-            raise _json_error(path, "images", number, entry, error) from None
-    ids: dict[Any, str] = {}
-    captions: dict[str, list[str]] = {}
-    for number, entry in _entries(path, content, "annotations"):
-        try:
-            name = entry["image_id"]
-            if not isinstance(name, str | int) or name not in ids:
-                key = _checked_id(name)
-                if key not in described or is_file_name(str(name)):
-                    _describe(described, _named_image(str(name)))
-                ids[name] = key
-            captions.setdefault(ids[name], []).append(_checked_caption(entry["caption"]))
-        except (_BadEntryError, KeyError) as error:
-            raise _json_error(path, "annotations", number, entry, error) from None
-    return _with_captions(described, captions)
-
-
-def _read_karpathy(path: Path, content: dict[str, Any]) -> Iterator[CaptionedImage]:
-    described: dict[str, CaptionedImage] = {}
-    captions: dict[str, list[str]] = {}
-    for number, entry in _entries(path, content, "images"):
-        try:
-            sentences = entry["sentences"]
-            if not isinstance(sentences, list):
-                raise _BadEntryError('"sentences" is not a list. Put the captions in one.')
-            if "cocoid" in entry and not image_id(entry["cocoid"]).isdigit():
-                raise _BadEntryError(f'the "cocoid" is {entry["cocoid"]!r}. Give a number, or remove it.')
-            file = entry.get("filename")
-            if file and entry.get("filepath"):
-                file = f"{entry['filepath']}/{file}"
-            image = _json_image(entry, entry["cocoid"] if "cocoid" in entry else entry["filename"], file)
-            _describe(described, image)
-            for sentence in sentences:
-                captions.setdefault(image.id, []).append(_checked_caption(_sentence_text(sentence)))
-        except (_BadEntryError, KeyError) as error:
-            raise _json_error(path, "images", number, entry, error) from None
-    return _with_captions(described, captions)
-
-
-def _sentence_text(sentence: Any) -> Any:
-    if not isinstance(sentence, dict):
-        return sentence
-    tokens = sentence.get("tokens")
-    return " ".join(map(str, tokens)) if isinstance(tokens, list) else sentence["raw"]
-
-
-def _read_table(path: Path, text: str) -> Iterator[CaptionedImage]:
-    described: dict[str, CaptionedImage] = {}
-    ids: dict[tuple[str, str, str], str] = {}
-    captions: dict[str, list[str]] = {}
-    for line, name, file, split, caption in table_rows(path, text):
-        try:
-            if (name, file, split) not in ids:
-                image = _named_image(name, file, split)
-                _describe(described, image)
-                ids[name, file, split] = image.id
-            captions.setdefault(ids[name, file, split], []).append(_checked_caption(caption))
-        except _BadEntryError as error:
-            raise InputError(f"{path}, line {line}: {error}") from None
-    return _with_captions(described, captions)
-
-
-def _entries(path: Path, content: dict[str, Any], key: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    entries = content.get(key, [])
-    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-        raise InputError(f'{path}: "{key}" is not a list of objects. Give a COCO or Karpathy captions file.')
-    return enumerate(entries, 1)
-
-
-def _json_error(path: Path, key: str, number: int, entry: dict[str, Any], error: Exception) -> InputError:
-    name = entry.get("image_id", entry.get("filename", entry.get("file_name")))
-    place = f'{path}, entry {number} of "{key}"' + ("" if name is None else f" (image {name})")
-    if isinstance(error, KeyError):
-        return InputError(f'{place} has no "{error.args[0]}". Give a COCO or Karpathy captions file.')
-    return InputError(f"{place}: {error}")
-
-
-def _json_image(entry: dict[str, Any], name: Any, file: Any) -> CaptionedImage:
-    try:
-        width, height = int(entry["width"]), int(entry["height"])
-    except (KeyError, TypeError, ValueError, OverflowError):
-        width = height = 0
-    size = (width, height) if width > 0 and height > 0 else None
-    return _named_image(name, str(file or ""), str(entry.get("split") or ""), size)
-
-
-def _named_image(
-    name: Any, file: str = "", split: str = "", size: tuple[int, int] | None = None
-) -> CaptionedImage:
-    split = split.strip().lower()
-    if split and split not in _SPLIT_NAMES:
-        raise _BadEntryError(f'the split "{split}" is unknown. Write train, restval, val or test.')
-    if not file and is_file_name(str(name)):
-        file = str(name)
-    return CaptionedImage(_checked_id(name), file_name(file) or None, (), _SPLIT_NAMES.get(split), size)
-
-
-def _checked_id(name: Any) -> str:
-    key = image_id(name) if can_name_image(name) else ""
-    if not key:
-        raise _BadEntryError(f"{name!r} does not name an image. Give its id or its file name.")
-    return key
-
-
-def _checked_caption(text: Any) -> str:
-    if not isinstance(text, str):
-        raise _BadEntryError(f"the caption is {text!r:.40}, not text. Write it as a string, or remove it.")
-    words = text.replace("\0", " ").split()  # fixed-width exports pad with NUL
-    if not words:
-        raise _BadEntryError("the caption is empty. Fill it in, or remove it.")
-    caption = " ".join(words)
-    if len(words) > MAX_CAPTION_WORDS or len(caption) > MAX_CAPTION_CHARACTERS:
-        raise _BadEntryError(
-            f"the caption has {len(words):,} words and {len(caption):,} characters; the limits are "
-            f"{MAX_CAPTION_WORDS} words and {MAX_CAPTION_CHARACTERS:,} characters. Shorten or remove it."
-        )
-    return caption
-
-
-def _describe(described: dict[str, CaptionedImage], image: CaptionedImage) -> None:
-    earlier = described.get(image.id)
-    described[image.id] = image if earlier is None else _merge(earlier, image)
-
-
-def _merge(first: CaptionedImage, second: CaptionedImage) -> CaptionedImage:
+def _merge(first: CaptionedImage, second: CaptionedImage, place: str) -> CaptionedImage:
     if first.file and second.file and not is_same_file(first.file, second.file):
-        raise _BadEntryError(
-            f"{first.file} and {second.file} are different files with the same id, {first.id}. "
+        raise InputError(
+            f"{place}: {first.file} and {second.file} are different files with the same id, {first.id}. "
             "Give one of them another name or id."
         )
     if first.split and second.split and first.split != second.split:
-        raise _BadEntryError(f"image {first.id} is in both {first.split} and {second.split}. Keep it in one.")
-    return replace(
-        first,
-        file=max(first.file or "", second.file or "", key=len) or None,
-        # Files that overlap must not double a caption's weight.
-        captions=first.captions + tuple(text for text in second.captions if text not in first.captions),
-        split=first.split or second.split,
-        size=first.size or second.size,
-    )
-
-
-def _with_captions(
-    described: dict[str, CaptionedImage], captions: dict[str, list[str]]
-) -> Iterator[CaptionedImage]:
-    for key, texts in captions.items():
-        image = described[key]
-        yield CaptionedImage(key, image.file, tuple(texts), image.split, image.size)
+        raise InputError(f"{place}: image {first.id} is in both {first.split} and {second.split}. Keep one.")
+    file = max(first.file or "", second.file or "", key=len) or None
+    # Files that overlap must not double a caption's weight.
+    captions = first.captions + tuple(text for text in second.captions if text not in first.captions)
+    split, size, imgid = first.split or second.split, first.size or second.size, first.imgid or second.imgid
+    return CaptionedImage(first.id, file, captions, split, size, imgid)

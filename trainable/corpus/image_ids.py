@@ -10,7 +10,6 @@ ARRAY_SUFFIXES = (".npy", ".npz")
 _SUFFIXES = PHOTOGRAPH_SUFFIXES + ARRAY_SUFFIXES
 # Spreadsheets and pandas write the number 42 as 42.0.
 _NUMBER = re.compile(r"(?:COCO_(?:train|val|test)\d{4}_)?(\d+)(?:\.0+)?", re.ASCII | re.IGNORECASE)
-_NAMES_SHOWN = 5
 
 
 def image_id(value: str | int) -> str:
@@ -50,7 +49,7 @@ def is_same_file(first: str, second: str) -> bool:
     return first.endswith(second) or second.endswith(first)
 
 
-def some_of(names: Collection[str]) -> str:
+def some_of(names: Collection[str], most: int = 5) -> str:
     """The first few of `names`, for a message."""
-    shown = ", ".join(islice(names, _NAMES_SHOWN))
-    return shown if len(names) <= _NAMES_SHOWN else f"{shown} and {len(names) - _NAMES_SHOWN:,} more"
+    shown = ", ".join(islice(names, most))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -4,19 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from trainable.corpus.caption_tables import listed_images
-from trainable.corpus.captions import CaptionedImage, images_by_name
-from trainable.corpus.image_ids import (
-    can_name_image,
-    file_name,
-    image_id,
-    is_file_name,
-    is_same_file,
-    some_of,
-)
-from trainable.corpus.text_files import is_json, parse_json, read_text
+from trainable.corpus.captions import CaptionedImage, image_finder
+from trainable.corpus.entries import read_entries
+from trainable.corpus.fields import RECOGNISED, SPLIT_NAMES
+from trainable.corpus.image_ids import image_id, some_of
 from trainable.errors import InputError
 from trainable.keys import key_of
 
@@ -61,9 +53,10 @@ def assign_splits(images: Sequence[CaptionedImage], lists: Mapping[str, Sequence
 
 def read_published_splits(path: Path) -> dict[str, list[str]]:
     """The train, val and test ids in a dataset_splits file of Bugliarello and Elliott (2021)."""
-    content = parse_json(path, read_text(path))
-    ids = {split: map(image_id, _published_names(path, content, split)) for split in SPLITS}
-    return {split: list(dict.fromkeys(ids[split])) for split in SPLITS}
+    listed = _names_by_split(path)
+    if "train" not in listed:
+        raise InputError(f'{path} has no "train_images". Give one of the published dataset_splits files.')
+    return {split: list(dict.fromkeys(map(image_id, listed.get(split, ())))) for split in SPLITS}
 
 
 def _draw_from_training(split_of: dict[str, str], splits: Sequence[str]) -> None:
@@ -80,21 +73,7 @@ def _listed_splits(images: Sequence[CaptionedImage], lists: Mapping[str, Sequenc
         raise InputError(f"data.splits has no split called {some_of(unknown)}. Use train, val and test.")
     if not any(lists.values()):
         return {}
-    by_name = images_by_name(images)
-    by_stem: dict[str, list[CaptionedImage]] = {}
-    for image in images:
-        if image.file:
-            by_stem.setdefault(image_id(image.file), []).append(image)
-
-    def find(name: str) -> CaptionedImage | None:
-        # A file name means the file, even where its stem is another image's id.
-        key = image_id(name)
-        found = by_stem.get(key, []) if is_file_name(name) else []
-        if len(found) > 1:
-            found = [image for image in found if is_same_file(image.file or "", file_name(name))]
-            return found[0] if len(found) == 1 else None
-        return found[0] if found else by_name.get(key)
-
+    find = image_finder(images)
     split_of: dict[str, str] = {}
     listed: list[tuple[str, Path, set[str]]] = []
     for split in SPLITS:
@@ -118,37 +97,16 @@ def _listed_splits(images: Sequence[CaptionedImage], lists: Mapping[str, Sequenc
 
 
 def _listed_names(path: Path, split: str) -> list[str]:
-    text = read_text(path)
-    if is_json(path, text):
-        names = _json_names(path, parse_json(path, text), split)
-    else:
-        names = listed_images(path, text)
+    listed = _names_by_split(path)
+    names = listed.get(split) if len(listed) > 1 else next(iter(listed.values()), None)
     if not names:
-        raise InputError(f"{path} lists no images. Write one id or file name a line, or leave the list out.")
+        raise InputError(f"{path} lists no images for {split}. Write one a line, or leave the list out.")
     return names
 
 
-def _json_names(path: Path, content: Any, split: str) -> list[str]:
-    if isinstance(content, dict):
-        if "train_images" in content:
-            return _published_names(path, content, split)
-        content = content.get("annotations") or content.get("images")
-    return _checked_names(path, content)
-
-
-def _published_names(path: Path, content: Any, split: str) -> list[str]:
-    key = f"{split}_images"
-    if not isinstance(content, dict) or key not in content:
-        raise InputError(f'{path} has no "{key}". Give one of the published dataset_splits files.')
-    return _checked_names(path, content[key])
-
-
-def _checked_names(path: Path, entries: Any) -> list[str]:
-    if isinstance(entries, list):
-        names = [item.get("image_id", item.get("id")) if isinstance(item, dict) else item for item in entries]
-        if all(map(can_name_image, names)):
-            return [str(name) for name in names]
-    raise InputError(
-        f"{path} is not a list of images. Give a JSON list of ids or file names, a COCO captions file, "
-        "or a text file with one image a line."
-    )
+def _names_by_split(path: Path) -> dict[str, list[str]]:
+    listed: dict[str, list[str]] = {}
+    for entry in read_entries(path, RECOGNISED, needs_captions=False):
+        if not entry.part.only_describes:
+            listed.setdefault(SPLIT_NAMES.get(entry.split, entry.split), []).append(entry.image)
+    return listed

@@ -7,9 +7,10 @@ dropped. Words of any script are kept whole, with their accents and vowel signs.
 import re
 import sys
 import unicodedata
+from collections.abc import Iterable
 from functools import cache, lru_cache
 
-MAX_CAPTION_WORDS = 250
+MAX_CAPTION_WORDS = 250  # of a caption that is parsed or tagged
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _BRACKET_CODES = frozenset(_BRACKETS.values())
 _TYPOGRAPHY = str.maketrans(
@@ -27,6 +28,11 @@ _FUSED = {
 }
 _ABBREVIATIONS = "mrs|mr|ms|drs|dr|prof|st|ste|mt|ft|jr|sr|ave|blvd|rd|inc|co|corp|ltd|bros|dept|etc|vs|penn"
 _SYMBOLS = frozenset("#%&*/@\\_")  # Unicode files these under punctuation; the Treebank keeps them
+# Markdown's marks, rules, table borders, line breaks and links, each of which is one token.
+_MARKDOWN = re.compile(
+    r"\*{2,}|#{2,}|_{2,}|@{2,}|<<|>>|-{5,}|(?:\\\*){1,3}|•|:-?\|(?![a-z])|<[a-z]+/>"
+    r'|https?://[^\s"<>|()]+[^\s"<>|.!?(){},-]'
+)
 _INITIAL = re.compile(r"[a-z]\.")
 
 
@@ -44,12 +50,19 @@ def tokenize_for_scoring(caption: str) -> list[str]:
     return _close(_tokens(caption))
 
 
-def _tokens(caption: str) -> list[str]:
+def tokenizer_revisions(captions: Iterable[str]) -> list[str]:
+    """The changes to the tokeniser that reach these captions, for their key. Other keys stay as they were."""
+    return ["markdown"] if any(map(_MARKDOWN.search, map(_normalized, captions))) else []
+
+
+def _normalized(caption: str) -> str:
     text = caption.lower()
-    if not text.isascii():
-        text = unicodedata.normalize("NFC", text.translate(_TYPOGRAPHY))
+    return text if text.isascii() else unicodedata.normalize("NFC", text.translate(_TYPOGRAPHY))
+
+
+def _tokens(caption: str) -> list[str]:
     tokens: list[str] = []
-    for chunk in text.split():
+    for chunk in _normalized(caption).split():
         if chunk.isalpha() and chunk not in _FUSED:
             tokens.append(chunk)
         else:
@@ -96,6 +109,7 @@ def _pattern(is_ascii: bool) -> re.Pattern[str]:
     name = rf"[^\W\d_]{inner}*"
     end = rf"(?!{inner})"
     alternatives = (
+        _MARKDOWN.pattern,
         r"</?[a-z]+>|-[lr][rsc]b-|[?!]{2,}",
         rf"[a-z]+(?=n't{end})|n't{end}|'(?:s|re|ve|ll|d|m|em|n|[2-9]0s){end}(?:(?<=n)')?",
         rf"(?:[a-z]\.)+{end}|(?:{_ABBREVIATIONS})\.{end}",

@@ -33,6 +33,12 @@ def lists(tmp_path):
         'Image ID\n"42"\n"dog.JPG"',
         "My list\nsep=;\nnotes;file_name\nx, y;42.jpg\n;dog.jpg\n",
         '[42, "dog.jpg"]',
+        '[{"id": 42, "file_name": "x.jpg"}, {"id": 7, "image_id": "dog"}]',
+        '{"image": "42.jpg"}\n{"image": "dog.jpg"}',
+        '{"train": [7], "dev": [42, "dog"]}',
+        "image,split\n42,val\n7,train\ndog,validation",
+        "image,split\n42,test\ndog,test",
+        "image,notes\n42,wet, brown\n,none\ndog",
         json.dumps(
             {"images": [{"id": 7}], "annotations": [{"id": 1, "image_id": n} for n in (42, 42, "dog")]}
         ),
@@ -101,8 +107,8 @@ def test_published_splits_are_read_alone_or_as_lists(lists):
         ({"train": "0\n1", "test": "1.jpg"}, r"train \(.*train.txt\) and test \(.*test.txt\) overlap in 1\."),
         ({"val": "1\ncat.jpg"}, r"val.txt lists images that have no captions: cat.jpg\."),
         ({"val": "\n"}, "val.txt lists no images"),
-        ({"val": "[1, null]"}, "val.txt is not a list of images"),
-        ({"val": "image,split\n1,val\n2,train"}, 'has a "split" column'),
+        ({"val": "[1, null]"}, "val.txt, entry 2: None does not name an image"),
+        ({"val": "image,split\n1,test\n2,train"}, "lists no images for val"),
         ({"val": "0\n1\n2"}, "No image is left for training"),
         ({"dev": "1"}, "no split called dev"),
     ],

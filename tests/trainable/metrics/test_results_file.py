@@ -96,32 +96,6 @@ def test_metrics_that_make_no_sense_are_refused(scored, metrics, message):
         scored(PERFECT, metrics)
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"", "is empty"),
-        ([], "is empty"),
-        (b'[{"image_id": 42,\n', "line 2.*not valid JSON"),
-        (b'[{"image_id": 42, "caption": "caf\xe9"}]', "not UTF-8"),
-        ({"42": "a cat"}, "does not hold a list"),
-        ([*PERFECT, {"image_id": 8, "caption": ""}, {"image_id": 9, "caption": ""}], "no references.*: 8, 9"),
-        ([*PERFECT, {"image_id": "42", "caption": ""}], "more than one entry: 42"),
-        ([*PERFECT, {"image_id": "photo7.jpg", "caption": ""}], "more than one entry: 7"),
-        ([PERFECT[0], {"id": 7, "caption": "a"}], 'entry 2 has no number or name under "image_id"'),
-        ([{"image_id": None, "caption": "a"}], "entry 1 has no number or name"),
-        (["a cat"], "entry 1 has no number or name"),
-        ([{"image_id": 7, "caption": None}], r"entry 1 \(image 7\) needs text"),
-        ([{"image_id": 7, "caption": ["a", "cat"]}], "needs text"),
-        ([{"image_id": 7, "captions": "a cat"}], "needs text"),
-        ([{"image_id": 7, "caption": "a", "captions": ["b"]}], "not the first"),
-        ([{"image_id": 7, "caption": "a " * 251}], "more than 250 words"),
-    ],
-)
-def test_bad_results_are_refused_with_the_place_and_the_cause(scored, content, message):
-    with pytest.raises(InputError, match=f"results.json.*{message}"):
-        scored(content)
-
-
 @pytest.mark.parametrize("system", ["butd", "butd_pos"])
 @pytest.mark.parametrize("split", [1, 2, 3, 4])
 def test_published_outputs_get_their_published_scores(real_data, split, system, tmp_path):

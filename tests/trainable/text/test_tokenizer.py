@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pycocoevalcap.tokenizer.ptbtokenizer import PUNCTUATIONS, STANFORD_CORENLP_3_4_1_JAR
 
 from trainable.metrics.java import java_version, toolkit_file
-from trainable.text.tokenizer import tokenize, tokenize_for_scoring
+from trainable.text.tokenizer import tokenize, tokenize_for_scoring, tokenizer_revisions
 
 needs_java = pytest.mark.skipif(java_version() is None, reason="the PTB tokeniser needs Java")
 
@@ -23,6 +23,13 @@ ENGLISH = {
     "a <unk> on a dog,cat &amp; mouse": "a <unk> on a dog cat & mouse",
     "a|||b": "a | | | b",
 }
+MARKDOWN = {
+    "### Scene\n\nA **brown** goat, ***very*** *old*": "### scene a ** brown ** goat *** very *** * old *",
+    "**Sky:** __blue__ and _wide_": "** sky ** __ blue __ and _ wide _",
+    "- one\n1. two\n• three\n>> four\n---\n-----": "one 1 two • three >> four -----",
+    "| a |<br/>\n|:--|--:|": "| a | <br/> | | :|",
+    "`a` \\*\\* at https://a.org/x?y=1.": "a \\*\\* at https://a.org/x?y=1",
+}
 
 
 def ptb(captions):
@@ -34,7 +41,7 @@ def ptb(captions):
     return [[word for word in line.split() if word not in PUNCTUATIONS] for line in lines.splitlines()]
 
 
-@pytest.mark.parametrize(("caption", "words"), ENGLISH.items())
+@pytest.mark.parametrize(("caption", "words"), (ENGLISH | MARKDOWN).items())
 def test_english_is_split_as_in_the_penn_treebank(caption, words):
     assert tokenize(caption) == words.split()
 
@@ -57,12 +64,18 @@ def test_words_of_any_script_stay_whole(caption, words):
     assert tokenize(caption) == words.split()
 
 
+def test_only_captions_with_markdown_need_new_keys():
+    assert tokenizer_revisions([*ENGLISH, "a * b - c # d _ e"]) == []
+    assert all(tokenizer_revisions(["A dog", caption]) == ["markdown"] for caption in MARKDOWN)
+
+
 def test_brackets_are_scored_but_never_learnt():
     assert tokenize("A dog (brown)!!") == ["a", "dog", "brown"]
     assert tokenize_for_scoring("A dog (brown)!!") == ["a", "dog", "-lrb-", "brown", "-rrb-", "!!"]
 
 
 AWKWARD = [*"abnsdtlo'.-/_&,:15 ()!?<>#@|éİßΣ½’`\u0301\u200c\n", "n't", "st.", "cannot", "&amp;", "-lrb-"]
+AWKWARD += [*"*\\•", "--", "http://"]
 
 
 @settings(max_examples=500)
@@ -75,7 +88,7 @@ def test_tokenising_twice_changes_nothing(caption):
 
 @needs_java
 def test_the_examples_are_what_the_ptb_tokeniser_gives():
-    captions = [*ENGLISH, "A dog (brown) [sic]!!"]
+    captions = [*ENGLISH, *MARKDOWN, "A dog (brown) [sic]!!", "![a dog](http://a.org/dog.png) ~~gone~~"]
     assert [tokenize_for_scoring(caption) for caption in captions] == ptb(captions)
 
 
@@ -89,3 +102,4 @@ def test_real_captions_agree_with_the_ptb_tokeniser(real_data):
     different = [caption for caption, tokens in pairs if tokenize_for_scoring(caption) != tokens]
     assert len(captions) > 90_000
     assert len(different) <= 7, different
+    assert tokenizer_revisions(captions) == []

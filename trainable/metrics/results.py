@@ -1,0 +1,86 @@
+"""Reads anybody's results, and finds the references of each."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from trainable.corpus.captions import CaptionedImage, image_finder, read_images
+from trainable.corpus.entries import Entry, caption_texts, read_entries
+from trainable.corpus.fields import PREDICTIONS, Fields, plain
+from trainable.corpus.image_ids import image_id, is_file_name, some_of
+from trainable.errors import InputError
+from trainable.progress import Progress
+
+
+def read_results(
+    path: Path, references: Sequence[Path], fields: Fields, result_fields: Fields, progress: Progress
+) -> tuple[dict[str, list[str]], dict[str, CaptionedImage]]:
+    """By id: each scored image's captions, best first, and every image that has references."""
+    entries = list(read_entries(path, result_fields, progress))
+    if not entries:
+        raise InputError(f'{path} is empty. Results look like [{{"image_id": 42, "caption": "a dog"}}, ...].')
+    known = read_images(references, fields, progress, needs_captions=True)
+    captions: dict[str, list[str]] = {}
+    for entry, image in zip(entries, _matched(path, entries, known, progress), strict=True):
+        ranked = _ranked(entry, result_fields)
+        if captions.setdefault(image.id, ranked) != ranked:
+            raise InputError(
+                f"{entry.place}: image {image.id} has more than one entry, and they differ. "
+                'Keep one; several captions of an image go in a list under "captions".'
+            )
+    if repeats := len(entries) - len(captions):
+        progress.note(f"{path}: dropped {repeats:,} exact repeat(s) of a result.")
+    referenced = {image.id: image for image in known if image.captions}
+    if referenced.keys().isdisjoint(captions):
+        raise InputError(f"{path}: none of its images has a reference caption. Give other references.")
+    return {name: texts for name, texts in captions.items() if name in referenced}, referenced
+
+
+def _ranked(entry: Entry, fields: Fields) -> list[str]:
+    if not entry.captions:  # skipping it would raise the score of a system that failed
+        raise InputError(f'{entry.place} needs text as its caption. Write "" for an empty one.')
+    (used, *_), record = fields.roles(list(entry.record)).captions, entry.record
+    if not fields.caption and (rival := [n for n in record if plain(n) in PREDICTIONS and n != used]):
+        raise InputError(
+            f"{entry.place} has both {used} and {rival[0]}. Choose with --result-fields caption=NAME."
+        )
+    if fields.caption or used != "caption" or not isinstance(record.get("captions"), list):
+        return entry.captions
+    if record["captions"][:1] != [record["caption"]] or {*map(type, record["captions"])} != {str}:
+        raise InputError(f'{entry.place}: "captions" must be texts that start with "caption". Remove one.')
+    return caption_texts(record["captions"], Counter())
+
+
+def _matched(
+    path: Path, entries: list[Entry], known: list[CaptionedImage], progress: Progress
+) -> list[CaptionedImage]:
+    """Numbers may be ids or Karpathy's imgids. If both fit, the reading that is one whole split is taken."""
+    names, find = [entry.image for entry in entries], image_finder(known)
+    numbered = {image.imgid: image for image in known}
+    by_id = [image for name in names if (image := find(name))]
+    by_imgid = [image for name in names if not is_file_name(name) and (image := numbered.get(image_id(name)))]
+    fitting = [reading for reading in (by_id, by_imgid) if len(reading) == len(names)]
+    if not fitting:
+        unknown = dict.fromkeys(image_id(name) for name in names if not find(name))
+        raise InputError(
+            f"{path}: these images have no references: {some_of(unknown)}. The references are of "
+            f"{some_of([image.id for image in known])}. Give the right ones, or remove these results."
+        )
+    if by_id == by_imgid:
+        return by_id
+    if len(fitting) == 2:
+        splits = [{image.id for image in known if image.split == split} for split in ("train", "val", "test")]
+        fitting = [reading for reading in fitting if {image.id for image in reading} in splits]
+    if len(fitting) != 1:
+        name, one, other = next(
+            each for each in zip(names, by_id, by_imgid, strict=True) if each[1] != each[2]
+        )
+        raise InputError(
+            f"{path}: the ids can be read two ways. {name} is {one.file} by its name and {other.file} by its "
+            "imgid. Write file names in the results, or give --fields image=imgid or image=filename."
+        )
+    if fitting[0] is by_imgid:
+        progress.note(
+            f'{path}: the ids are read as the references\' "imgid", so {names[0]} is {by_imgid[0].file}.'
+        )
+    return fitting[0]
