@@ -18,7 +18,8 @@ class CaptionedImage:
     captions: tuple[str, ...]
     split: str | None
     size: tuple[int, int] | None  # width, height in pixels
-    imgid: str | None = field(default=None, compare=False)  # Karpathy's number, where the file gives the id
+    # Of Karpathy's "imgid" and the file's stem, the one that is not the id. Results may use either.
+    other_id: str | None = field(default=None, compare=False)
 
 
 def read_captions(
@@ -91,23 +92,19 @@ def _read_file(path: Path, fields: Fields, progress: Progress, needs_captions: b
     for entry in read_entries(path, fields, progress, needs_captions=needs_captions, skips=True):
         if (naming := (entry.image, entry.file, entry.split, entry.part.folder)) not in ids:
             image = _described(entry, fields)
-            described[image.id] = (
-                _merge(described[image.id], image, entry.place) if image.id in described else image
-            )
-            ids[naming] = image.id
+            earlier, ids[naming] = described.get(image.id), image.id
+            described[image.id] = _merge(earlier, image, entry.place) if earlier else image
         if not entry.is_rejected and any(entry.captions):
             captions.setdefault(ids[naming], []).extend(filter(None, entry.captions))
         elif needs_captions and not entry.part.only_describes:
             cause = "marked as rejected or precanned" if entry.is_rejected else "empty"
             skipped.setdefault(cause, []).append(entry.place)
     if not (captions if needs_captions else described):
-        raise InputError(
-            f"{path} holds no {'captions' if needs_captions else 'images'}. Give one that has some."
-        )
+        raise InputError(f"{path} holds no {'captions' if needs_captions else 'images'}. Check the path.")
     for cause, places in skipped.items():
         progress.note(f"Skipped {len(places):,} row(s) whose caption is {cause}: {some_of(places, 3)}.")
     return [
-        CaptionedImage(key, image.file, tuple(captions.get(key, ())), image.split, image.size, image.imgid)
+        CaptionedImage(key, image.file, tuple(captions.get(key, ())), image.split, image.size, image.other_id)
         for key, image in described.items()
     ]
 
@@ -121,15 +118,13 @@ def _described(entry: Entry, fields: Fields) -> CaptionedImage:
         width, height = int(entry.record["width"]), int(entry.record["height"])
     except (KeyError, TypeError, ValueError, OverflowError):
         width = height = 0
-    is_file = is_file_name(entry.image)
-    file = file_name(entry.file or (entry.image if is_file else ""))
-    imgid = (
-        image_id(entry.record["imgid"]) if is_file and not fields.image and "imgid" in entry.record else None
-    )
     size = (width, height) if entry.part.has_sizes and width > 0 and height > 0 else None
-    return CaptionedImage(
-        key, entry.part.folder + file if file else None, (), SPLIT_NAMES.get(entry.split), size, imgid
-    )
+    file = file_name(entry.file or (entry.image if is_file_name(entry.image) else ""))
+    imgid, other = entry.record.get("imgid", entry.record.get("img_id")), None
+    if imgid is not None and not fields.image and "cocoid" not in entry.record:
+        other = {image_id(imgid): image_id(file), image_id(file): image_id(imgid)}.get(key)
+    split = SPLIT_NAMES.get(entry.split)
+    return CaptionedImage(key, entry.part.folder + file if file else None, (), split, size, other)
 
 
 def _merge(first: CaptionedImage, second: CaptionedImage, place: str) -> CaptionedImage:
@@ -143,5 +138,5 @@ def _merge(first: CaptionedImage, second: CaptionedImage, place: str) -> Caption
     file = max(first.file or "", second.file or "", key=len) or None
     # Files that overlap must not double a caption's weight.
     captions = first.captions + tuple(text for text in second.captions if text not in first.captions)
-    split, size, imgid = first.split or second.split, first.size or second.size, first.imgid or second.imgid
-    return CaptionedImage(first.id, file, captions, split, size, imgid)
+    split, size = first.split or second.split, first.size or second.size
+    return CaptionedImage(first.id, file, captions, split, size, first.other_id or second.other_id)

@@ -18,7 +18,8 @@ from trainable.progress import SILENT, Progress
 
 MAX_WORDS, MAX_CHARACTERS = 2000, 20_000
 _BROKEN_SHARE = 0.01  # more than this is a fault of the whole file, and skipping would bias the data
-_STRING = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""")
+_TRUE = ("true", "1", "1.0")
+_STRING = re.compile(r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'""")
 _LIST = re.compile(rf"\[\s*(?:(?:{_STRING.pattern})[\s,]*)*+\]")  # NumPy writes no commas
 _LIKE_A_LIST = re.compile(r"""\[\s*[\[{]?["'](?:.*\]|[^\]]*)""")
 _MARKER = re.compile(
@@ -60,10 +61,9 @@ def read_entries(
                 if isinstance(record, ValueError):
                     raise record
                 record = record if isinstance(record, dict) else {"image": record}
-                roles = roles_of.get(names := tuple(record)) or roles_of.setdefault(
-                    names, fields.roles(names)
-                )
-                yield _entry(part, row, record, roles, markers if needs_captions else None)
+                if (names := tuple(record)) not in roles_of:
+                    roles_of[names] = fields.roles(names)
+                yield _entry(part, row, record, roles_of[names], markers if needs_captions else None)
                 good += 1
             except ValueError as error:
                 broken.append(f"{part.where} {row}: {error}.")
@@ -91,9 +91,7 @@ def _entry(
             raise ValueError(f"no field holds a caption among {some_of(record, 30)}. {HOW_TO_NAME[:-1]}")
         for field in roles.captions:
             captions += caption_texts(record[field], markers)
-        is_list = len(captions) > 2 * len(roles.captions) and record.keys().isdisjoint(
-            ["captions", "sentences"]
-        )
+        is_list = len(captions) > 2 * len(roles.captions) and not record.keys() & {"captions", "sentences"}
         if is_list and all(text and text.isascii() and " " not in text for text in captions):
             raise ValueError(f"{field} lists single words, not captions; join the words with spaces")
         for text in captions:
@@ -109,7 +107,7 @@ def _entry(
         raise ValueError(f"{record[roles.image]!r:.40} does not name an image")
     split = str(record[roles.split] or "").strip().lower() if roles.split else ""
     is_rejected = bool(roles.flags) and any(
-        plain(str(record[flag])) in ("true", "1", "10") for flag in roles.flags
+        str(record[flag]).strip().lower() in _TRUE for flag in roles.flags
     )
     return Entry(part, row, record, image, file, split or part.split, captions, is_rejected)
 

@@ -114,11 +114,8 @@ def _listed_image(entry: Any, is_coco: bool = False) -> Any:
     if not isinstance(entry, dict):
         return entry
     if is_coco or "sentences" not in entry:
-        return (
-            entry | {"image_id": entry["id"]}
-            if "id" in entry and (is_coco or "image_id" not in entry)
-            else entry
-        )
+        has_id = "id" in entry and (is_coco or "image_id" not in entry)
+        return entry | {"image_id": entry["id"]} if has_id else entry
     name = entry.get("cocoid", entry.get("filename", entry.get("image_id")))
     if "cocoid" in entry and not image_id(name).isdigit():
         return ValueError(f'the "cocoid" is {name!r}, not a number')
@@ -143,7 +140,8 @@ def _parquet_rows(path: Path, fields: Fields) -> Rows:
 
 
 def _folder_parts(path: Path, fields: Fields, needs_captions: bool) -> list[Part]:
-    names = sorted(glob.iglob("**/*.*", root_dir=path, recursive=True))  # noqa: PTH207, which skips hidden files
+    # Unlike Path.glob, this passes over hidden files, such as the "._name" that macOS leaves.
+    names = sorted(glob.iglob("**/*.*", root_dir=path, recursive=True))  # noqa: PTH207
     parts = []
     for name in filter(_METADATA.search, names):
         words = re.findall("[a-z]+", name.lower())

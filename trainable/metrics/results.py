@@ -16,7 +16,7 @@ def read_results(
     path: Path, references: Sequence[Path], fields: Fields, result_fields: Fields, progress: Progress
 ) -> tuple[dict[str, list[str]], dict[str, CaptionedImage]]:
     """By id: each scored image's captions, best first, and every image that has references."""
-    entries = list(read_entries(path, result_fields, progress))
+    entries = [each for each in read_entries(path, result_fields, progress) if not each.part.only_describes]
     if not entries:
         raise InputError(f'{path} is empty. Results look like [{{"image_id": 42, "caption": "a dog"}}, ...].')
     known = read_images(references, fields, progress, needs_captions=True)
@@ -54,33 +54,27 @@ def _ranked(entry: Entry, fields: Fields) -> list[str]:
 def _matched(
     path: Path, entries: list[Entry], known: list[CaptionedImage], progress: Progress
 ) -> list[CaptionedImage]:
-    """Numbers may be ids or Karpathy's imgids. If both fit, the reading that is one whole split is taken."""
+    """A number may be an image's id or its other id. If both fit, the reading that is a whole split wins."""
     names, find = [entry.image for entry in entries], image_finder(known)
-    numbered = {image.imgid: image for image in known}
+    others = {image.other_id: image for image in known}
     by_id = [image for name in names if (image := find(name))]
-    by_imgid = [image for name in names if not is_file_name(name) and (image := numbered.get(image_id(name)))]
-    fitting = [reading for reading in (by_id, by_imgid) if len(reading) == len(names)]
+    by_other = [image for name in names if not is_file_name(name) and (image := others.get(image_id(name)))]
+    fitting = [reading for reading in (by_id, by_other) if len(reading) == len(names)]
     if not fitting:
         unknown = dict.fromkeys(image_id(name) for name in names if not find(name))
         raise InputError(
             f"{path}: these images have no references: {some_of(unknown)}. The references are of "
             f"{some_of([image.id for image in known])}. Give the right ones, or remove these results."
         )
-    if by_id == by_imgid:
-        return by_id
-    if len(fitting) == 2:
+    if len(fitting) == 2 and by_id != by_other:
         splits = [{image.id for image in known if image.split == split} for split in ("train", "val", "test")]
         fitting = [reading for reading in fitting if {image.id for image in reading} in splits]
-    if len(fitting) != 1:
-        name, one, other = next(
-            each for each in zip(names, by_id, by_imgid, strict=True) if each[1] != each[2]
-        )
-        raise InputError(
-            f"{path}: the ids can be read two ways. {name} is {one.file} by its name and {other.file} by its "
-            "imgid. Write file names in the results, or give --fields image=imgid or image=filename."
-        )
-    if fitting[0] is by_imgid:
-        progress.note(
-            f'{path}: the ids are read as the references\' "imgid", so {names[0]} is {by_imgid[0].file}.'
-        )
+        if len(fitting) != 1:
+            at = next(at for at, image in enumerate(by_id) if image != by_other[at])
+            raise InputError(
+                f"{path}: the ids can be read two ways, so {names[at]} may be {by_id[at].file} or "
+                f"{by_other[at].file}. Say which with --fields image=imgid or --fields image=filename."
+            )
+    if fitting[0] is by_other:
+        progress.note(f'{path}: of "imgid" and file names, only one fits: {names[0]} is {by_other[0].file}.')
     return fitting[0]

@@ -185,7 +185,7 @@ def test_parquet_gives_the_same_corpus(tmp_path):
     for records in (RECORDS, nested):
         pq.write_table(pa.Table.from_pylist(records), tmp_path / "captions.parquet")
         assert read_captions([tmp_path / "captions.parquet"]) == EXPECTED
-    with pytest.raises(InputError, match="no caption field alt. It has image, caption"):
+    with pytest.raises(InputError, match=r"no caption field alt\. It has image, caption"):
         read_captions([tmp_path / "captions.parquet"], Fields(caption="alt"))
     (tmp_path / "captions.parquet").write_bytes(b"PAR1")
     with pytest.raises(InputError, match="cannot be read as Parquet"):

@@ -27,7 +27,7 @@ def read(tmp_path, notes):
     "results",
     [
         RESULTS,
-        {"annotations": RESULTS},
+        {"images": [{"id": 42}], "annotations": RESULTS},
         {"42": "a cat", "7": ""},
         {"42.jpg": ["a cat"], "7.jpg": []},
         {"42": [{"caption": "a cat"}], "7": [{"caption": ""}]},
@@ -74,11 +74,16 @@ def test_numbers_are_imgids_where_only_that_reading_fits(read, notes, names, ids
 
 def test_numbers_that_fit_both_ways_are_refused_until_the_field_is_named(read):
     references = karpathy("test", "test", "test")
-    with pytest.raises(InputError, match=r"two ways\. 1 is 1\.tif by its name and 2\.tif by its imgid"):
+    with pytest.raises(InputError, match=r"two ways, so 1 may be 1\.tif or 2\.tif"):
         read({1: "a"}, references)
     assert list(read({1: "a"}, references, Fields(image="filename"))) == ["1"]
     assert list(read({"2.tif": "a"}, references, Fields(image="imgid"))) == ["1"]
     assert list(read({0: "a"}, references, Fields(image="imgid"))) == ["0"]
+
+
+def test_numbers_are_file_names_where_only_that_reading_fits(read):
+    references = "imgid,filename,split,raw\n0,1.tif,test,A cat\n1,2.tif,train,A dog\n2,3.tif,train,A bus\n"
+    assert list(read({1: "a"}, references)) == ["0"]
 
 
 def test_a_file_name_means_the_file_where_its_stem_is_another_id(read):
