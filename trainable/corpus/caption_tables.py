@@ -4,18 +4,19 @@ import csv
 import re
 from collections import deque
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
-from operator import eq
 from pathlib import Path
 from typing import Any
 
-from trainable.corpus.fields import HOW_TO_NAME, Fields, plain
+from trainable.corpus.fields import HOW_TO_NAME, RECOGNISED, Fields, Roles, plain
 from trainable.corpus.image_ids import PHOTOGRAPH_SUFFIXES, some_of
 from trainable.errors import InputError
 
 Rows = Iterator[tuple[int | str, Any]]  # where each row is, and its record or the error that it holds
 _SEPARATORS = "\t,;|"
 _TITLE_LINES = 20
+_UNHEADED = ["image", "caption"]
 _TOKEN_LINE = re.compile(rf'\s*("?)([^\t#"]+)(?:#[a-z]+)?#\d+ *\1(?: *([{_SEPARATORS}])|\s|$)(.*)')
 _SPACED_LINE = re.compile(r"\s*()([^\s,;|]+)(\s|$)(.*)")
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
@@ -34,7 +35,8 @@ def table_rows(path: Path, text: str, fields: Fields, needs_captions: bool) -> R
         for separator, cells in _readings(lines[number]):
             names = [str(n) for n in range(1, len(cells) + 1)] if is_numbered else cells
             if (roles := fields.roles(names)).image and (roles.captions or not needs_captions):
-                return _separated_rows(lines, 0 if is_numbered else number + 1, separator, names, fields)
+                roles = roles if needs_captions else roles._replace(captions=[])
+                return _separated_rows(lines, 0 if is_numbered else number + 1, separator, names, roles)
         token = _TOKEN_LINE.match(lines[number])
         if token and (token[3] == "\t" or _IMAGE_CELL.fullmatch(token[2])):
             # Only a title may be passed over. What names a photograph is a damaged row.
@@ -46,7 +48,7 @@ def table_rows(path: Path, text: str, fields: Fields, needs_captions: bool) -> R
     readings = _readings(lines[top[0]])
     for separator, cells in readings:
         if len(cells) <= 2 and separator in lines[top[0]] and _IMAGE_CELL.fullmatch(cells[0].strip()):
-            return _separated_rows(lines, top[0], separator, ["image", "caption"], fields)
+            return _separated_rows(lines, top[0], separator, _UNHEADED, RECOGNISED.roles(_UNHEADED))
     if _start_with_ids([lines[number] for number in top]):
         return _token_rows(lines, top[0], _SPACED_LINE)
     raise InputError(
@@ -92,25 +94,25 @@ def _token_rows(lines: list[str], first: int, pattern: re.Pattern[str]) -> Rows:
             yield number, ValueError(f"expected an image, one tab or space and a caption, not {line[:60]!r}")
 
 
-def _separated_rows(lines: list[str], first: int, separator: str, header: list[str], fields: Fields) -> Rows:
-    plain_header, width = [plain(name) for name in header], len(header)
+def _separated_rows(lines: list[str], first: int, separator: str, header: list[str], roles: Roles) -> Rows:
     names = [f"{name} {n}" if name in header[:n] else name for n, name in enumerate(header)]
-    roles = fields.roles(names)
     needed = min((names.index(name) + 1 for name in roles.captions), default=0)
+    width, image, plain_header = len(header), names.index(roles.image), list(map(plain, header))
+    plain_image = lru_cache(1)(plain)  # an image's rows follow each other
     for number, cells in _split_lines(lines, first, separator):
         if isinstance(cells, ValueError):
             yield number, cells
             continue
-        count, cells = len(cells), _trimmed(cells)
-        if cells and needed and (count < needed or len(cells) > width):
+        count, filled = len(cells), len(_trimmed(cells))
+        if filled and needed and (count < needed or filled > width):
             cause = "is missing" if count < needed else "in a caption needs double quotes around the caption"
             yield number, ValueError(f"there are {count} columns, not {width}; a {separator!r} {cause}")
-        elif cells:
-            cells += [""] * (width - len(cells))
-            record = dict(zip(names, cells, strict=False))
-            is_header = all(map(eq, map(plain, cells), plain_header))  # joined tables repeat it
-            if not is_header and (needed or record[roles.image].strip()):
-                yield number, record
+        elif filled:
+            cells += [""] * (width - filled)
+            if plain_image(cells[image]) == plain_header[image] and [*map(plain, cells)] == plain_header:
+                continue  # tables joined end to end repeat their header
+            if needed or cells[image].strip():
+                yield number, dict(zip(names, cells, strict=False))
 
 
 def _split_lines(lines: list[str], first: int, separator: str) -> Rows:

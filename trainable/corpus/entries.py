@@ -6,9 +6,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from trainable.corpus.fields import HOW_TO_NAME, RECOGNISED, Fields, Roles, plain
 from trainable.corpus.image_ids import can_name_image, some_of
@@ -23,13 +24,15 @@ _STRING = re.compile(r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'""")
 _LIST = re.compile(rf"\[\s*(?:(?:{_STRING.pattern})[\s,]*)*+\]")  # NumPy writes no commas
 _LIKE_A_LIST = re.compile(r"""\[\s*[\[{]?["'](?:.*\]|[^\]]*)""")
 _MARKER = re.compile(
-    r"</?s>|<(?:start|end|pad|bos|eos|sos)>|\[(?:start|end|pad|cls|sep)\]|<\|endoftext\|>|\b(?:start|end)seq\b",
+    r"</?s>|<(?:start|end|pad|bos|eos|sos)>|\[(?:start|end|pad|cls|sep)\]|<\|endoftext\|>"
+    r"|\b(?:start|end)seq\b|\x1b\[[\d;]*m",  # the last is a terminal's colour code
     re.IGNORECASE,
 )
 _roles_within = cache(RECOGNISED.roles)
 
 
-class Entry(NamedTuple):
+@dataclass(slots=True)
+class Entry:
     part: Part
     row: int | str
     record: dict[str, Any]
@@ -78,7 +81,7 @@ def read_entries(
     if broken:
         progress.note(f"Skipped {len(broken):,} broken row(s). {' '.join(broken[:3])}")
     if markers:
-        progress.note(f"{path}: removed the markers {some_of(markers)}, which are not words.")
+        progress.note(f"{path}: removed the markers {some_of([*map(repr, markers)])}, which are not words.")
 
 
 def _entry(
@@ -113,8 +116,11 @@ def _entry(
 
 
 def _name(value: Any) -> str:
-    value = value.get("path") if isinstance(value, dict) else value
-    return str(value).strip() if can_name_image(value) else ""
+    if isinstance(value, str):
+        return value.strip()
+    return (
+        _name(value.get("path")) if isinstance(value, dict) else str(value) if can_name_image(value) else ""
+    )
 
 
 def caption_texts(value: Any, markers: Counter[str]) -> list[str]:

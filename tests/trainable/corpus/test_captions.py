@@ -94,6 +94,7 @@ FORMS = {
     "pycocoevalcap's": json.dumps({n: [{"id": 3, "caption": t} for t in ts] for n, ts in GROUPED.items()}),
     "pandas's columns": json.dumps({n: dict(enumerate(row[n] for row in RECORDS)) for n in RECORDS[0]}),
     "markers": table([(name, f"<start> {text} <END> <pad>") for name, text in ROWS]),
+    "colour codes": table([(name, f"\x1b[32m{text}\x1b[0m") for name, text in ROWS]),
     "Keras's markers": table([(name, f"startseq {text} endseq") for name, text in ROWS]),
 }  # fmt: skip
 
@@ -280,7 +281,7 @@ def test_fields_that_make_no_sense_are_refused(text):
             table([*((*row, False) for row in ROWS), (*ROWS[0], True)], ("image", "text", "is_precanned")),
             "line 5",
         ),
-        (FORMS["markers"], "removed the markers <start>, <END>, <pad>"),
+        (FORMS["markers"], "removed the markers '<start>', '<END>', '<pad>'"),
     ],
     ids=lambda value: value[-25:],
 )
