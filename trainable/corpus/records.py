@@ -117,7 +117,7 @@ def _listed_image(entry: Any, is_coco: bool = False) -> Any:
         has_id = "id" in entry and (is_coco or "image_id" not in entry)
         return entry | {"image_id": entry["id"]} if has_id else entry
     name = entry.get("cocoid", entry.get("filename", entry.get("image_id")))
-    if "cocoid" in entry and not image_id(name).isdigit():
+    if "cocoid" in entry and not image_id(str(name)).isdigit():
         return ValueError(f'the "cocoid" is {name!r}, not a number')
     if entry.get("filename") and entry.get("filepath"):
         entry["filename"] = f"{entry['filepath']}/{entry['filename']}"

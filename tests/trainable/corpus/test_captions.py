@@ -329,6 +329,7 @@ def test_cocos_list_of_test_images_keeps_its_ids_and_sizes(tmp_path):
         ("image,caption\na.jpg,\n", "holds no captions"),
         ("name,words\na,b\n", "line 1: no header.*'name', 'words'.*data.fields"),
         ("A dog runs\nA cat sits\n", "line 1: no header"),
+        ("# Exported today\n# By me\na.jpg\tA dog\n", "line 1: no header"),
         ("1.jpg\t0\tA dog\n", "line 1: no header"),
         (
             '[{"url": "a.jpg", "alt": "A dog"}]',
