@@ -1,7 +1,7 @@
 """Turns JSON, JSON Lines, Parquet, tables and folders into records, which are plain dictionaries."""
 
-import glob
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from trainable.errors import InputError
 # A title such as "[draft] captions" does not make a table JSON.
 _JSON_START = re.compile(r'\s*(\{\s*["\'}]|\[\s*[-\d"\'{\[\]])')
 _JSON_LINES_START = re.compile(r"\s*\{.*\}\s*\n\s*\{")
-_METADATA = re.compile(r"(^|/)metadata\.(jsonl|csv)$|\.parquet$", re.IGNORECASE)
+_METADATA = ("metadata.jsonl", "metadata.csv", ".parquet")
 
 
 class Part(NamedTuple):
@@ -50,8 +50,8 @@ def read_parts(path: Path, fields: Fields, needs_captions: bool) -> list[Part]:
 
 def _read_text(path: str) -> str:
     try:
-        with open(path, encoding="utf-8-sig") as file:  # noqa: PTH123
-            return file.read()
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            return file.read().decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Give the path of a file that can be read.") from error
     except UnicodeDecodeError as error:
@@ -140,10 +140,11 @@ def _parquet_rows(path: Path, fields: Fields) -> Rows:
 
 
 def _folder_parts(path: Path, fields: Fields, needs_captions: bool) -> list[Part]:
-    # Unlike Path.glob, this passes over hidden files, such as the "._name" that macOS leaves.
-    names = sorted(glob.iglob("**/*.*", root_dir=path, recursive=True))  # noqa: PTH207
+    walk = ((parent[len(str(path)) :], files) for parent, _, files in os.walk(path, followlinks=True))
+    found = (f"{parent}/{name}" for parent, files in walk for name in files)
+    names = sorted(name[1:] for name in found if "/." not in name)  # macOS leaves hidden copies
     parts = []
-    for name in filter(_METADATA.search, names):
+    for name in (name for name in names if name.lower().endswith(_METADATA)):
         words = re.findall("[a-z]+", name.lower())
         split = next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "")
         folder = name[: name.rfind("/") + 1] if "metadata" in words else ""
