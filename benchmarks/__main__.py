@@ -16,6 +16,7 @@ SUITES = {
     "a CPU without bf16": (["models", "butd-train", "--precision", "auto"], {"ONEDNN_MAX_CPU_ISA": "AVX2"}),
     "overheads": (["overheads"], {}),
     "preparation": (["preparation"], {}),
+    "caption files": (["captions"], {}),
     "feature import": (["feature_import"], {}),
     "annotation": (["annotation"], {}),
 }

@@ -74,7 +74,7 @@ def time_at_scale(rows: Rows, parses: Sequence[Sentence], count: int, scratch: P
         for start in range(0, count, CAPTIONS_PER_IMAGE)
     }
     with timed(rows, "hold out six pairs", count):
-        hold_out(resolve_pairs(["heldout_2"]), pool, {})
+        hold_out(resolve_pairs(["heldout_2"]), pool, {}, ())
 
 
 def main() -> None:

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from search_spaces.file.loading import preset_names
 from search_spaces.file.schema import Range, Resources, Sweep
+from trainable.corpus.fields import Fields
 from trainable.models.declaration import SIZES
 from trainable.models.registry import MODELS
 from trainable.preparation.data_config import DataConfig, Demo, Splits
@@ -22,6 +23,7 @@ from trainable.settings.definitions import BY_MODEL, DEFINITIONS, Settings
 _SECTIONS: dict[str, type[BaseModel]] = {
     "": Sweep,
     "data.": DataConfig,
+    "data.fields.": Fields,
     "data.splits.": Splits,
     "data.demo.": Demo,
     "search.SETTING.": Range,

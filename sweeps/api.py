@@ -143,12 +143,15 @@ def score(
     metrics: Sequence[str] | None = None,
     pairs: Sequence[str] = (),
     parser: str | Path | None = None,
+    fields: str = "",
+    result_fields: str = "",
     plugins: str | Path | Sequence[str | Path] = (),
     images: str | Path | None = None,
 ) -> DataFrame:
     """One row of scores of anybody's captions. `attrs` holds the `signatures` and what is `missing`."""
     import pandas as pd
 
+    from trainable.corpus.fields import Fields
     from trainable.metrics.results_file import score_file
     from trainable.registry.reading import Plugins
 
@@ -163,6 +166,8 @@ def score(
         Path(parser) if parser else None,
         own_metrics=list(Plugins(paths(plugins)).registry.own_metrics.values()),
         images=Path(images) if images else None,
+        fields=Fields.parse(fields),
+        result_fields=Fields.parse(result_fields),
     )
     frame = pd.DataFrame([scores.values], index=[str(results)])
     frame.attrs.update(signatures=scores.signatures, missing=scores.missing)

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from search_spaces.file.overrides import Assignments, apply_override, as_texts, parse_assignments
 from search_spaces.file.schema import DEFAULT_METRICS, PAPER_VALUES, Range, Resources, Sweep
 from search_spaces.file.yaml_file import MAX_BYTES, Place, read_yaml
+from trainable.corpus.fields import Fields
 from trainable.errors import InputError, PluginError
 from trainable.preparation.data_config import DataConfig, Demo, Splits, as_list
 from trainable.registry.cells import checked, spelled
@@ -23,6 +24,7 @@ PRESETS = Path(__file__).parents[1] / "presets"
 _SECTIONS: dict[str, type[BaseModel]] = {
     "data": DataConfig,
     "demo": Demo,
+    "fields": Fields,
     "splits": Splits,
     "resources": Resources,
 }

@@ -226,6 +226,8 @@ def score(
     ] = None,
     parser: Annotated[Path | None, typer.Option(help="A Stanza model folder.")] = None,
     training: Annotated[list[Path] | None, typer.Option(help="Training captions, for novelty.")] = None,
+    fields: Annotated[str, typer.Option(help="The references' fields, as image=url,caption=alt.")] = "",
+    result_fields: Annotated[str, typer.Option(help="The same for the results.")] = "",
     plugins: Annotated[
         list[Path] | None,
         typer.Option("--plugin", "--plugins", help="A file with your own metrics. May be repeated."),
@@ -238,6 +240,7 @@ def score(
     """Score anybody's captions."""
     from sweeps.cli.display import Display
     from sweeps.cli.listing import score_lines
+    from trainable.corpus.fields import Fields
     from trainable.metrics.results_file import score_file
     from trainable.registry.reading import Plugins
 
@@ -245,8 +248,11 @@ def score(
         raise InputError(f"{len(results)} results files were given. Give one, or two to compare.")
     display, names = Display(), None if metrics is None else _split(metrics)
     own = list(Plugins(plugins or ()).registry.own_metrics.values())
+    named = Fields.parse(fields), Fields.parse(result_fields)
     scored = [
-        score_file(file, references, names, _split(pairs or ""), parser, training or (), display, own, images)
+        score_file(
+            file, references, names, _split(pairs or ""), parser, training or (), display, own, images, *named
+        )
         for file in results
     ]
     for metric, reason in scored[0].missing.items():

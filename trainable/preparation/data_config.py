@@ -18,6 +18,7 @@ from pydantic import (
 from trainable.corpus.features.backbone import DEFAULT_BACKBONE, MAX_GRID_SIDE
 from trainable.corpus.features.channels import Channels
 from trainable.corpus.features.size_order import SizeOrder
+from trainable.corpus.fields import Fields
 from trainable.metrics.inputs import MetricOptions
 from trainable.registry.cells import checked
 
@@ -61,7 +62,8 @@ class DataConfig(Section):
     """Paths are relative to the sweep file."""
 
     demo: Demo | None = Field(None, description="The built-in synthetic corpus.")
-    captions: Files = Field((), description="COCO or Karpathy JSON, Flickr token files, CSV or TSV.")
+    captions: Files = Field((), description="JSON, JSON Lines, Parquet, tables, token files or folders.")
+    fields: Fields = Field(Fields(), description="The captions' fields, where they are not recognised.")
     splits: Splits = Field(Splits(), description="Default: the captions file's own, or a seeded draw.")
     features: Located | None = Field(
         None, description="Bottom-up TSV, HDF5, safetensors, .npy or .npz: one file, or a folder."

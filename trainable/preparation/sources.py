@@ -32,6 +32,7 @@ from trainable.store import Store
 from trainable.syntax.concept_pairs import describe
 from trainable.syntax.spelled_pairs import images_spelling
 from trainable.syntax.tag_sets import TagSet
+from trainable.text.tokenizer import tokenizer_revisions
 from trainable.workspace.cache import Answer, Stamps, cached_method, remembered
 from trainable.workspace.digests import CHANGED, digest_files
 from trainable.workspace.paths import SWEEPS, features_path, split_path
@@ -51,8 +52,8 @@ class Sources(UserData):
         own_tag_sets: tuple[TagSet, ...] = (),
         grid_sides: Collection[int | None] = (),
     ) -> None:
-        super().__init__(config, own_tag_sets)
-        self.progress, self._store, self._grid_sides = progress, store, grid_sides
+        super().__init__(config, progress, own_tag_sets)
+        self._store, self._grid_sides = store, grid_sides
         self._features_facts: list[tuple[Callable[[], Any], Any]] = []
 
     def training_identity(self, heldout: str | None, tag_set: str | None) -> list[str | None]:
@@ -77,10 +78,7 @@ class Sources(UserData):
     def split_key(self, heldout: str | None, split: str) -> str:
         """Of the split's ids and captions."""
         if not self.is_derived(heldout):
-            return self._text_fact(
-                ("key", heldout, split),
-                lambda: key_of([(image.id, image.captions) for image in self.pool(heldout, split)]),
-            )
+            return self._text_fact(("key", heldout, split), lambda: _key_of_images(self.pool(heldout, split)))
         keys = [self.split_key(*part) for part in self._parts(heldout, split)]
         by_parse = key_of(split, [describe(self.pairs(heldout)), self.tags_identity("parse")], keys)
         if split != "train" or self._had_no_leak(heldout, by_parse):
@@ -281,3 +279,8 @@ class Sources(UserData):
                 yield from files_below(root) if root.is_dir() else [root]
 
         return Stamps(listing)
+
+
+def _key_of_images(images: Sequence[CaptionedImage]) -> str:
+    revisions = tokenizer_revisions(caption for image in images for caption in image.captions)
+    return key_of([(image.id, image.captions) for image in images], *revisions)

@@ -11,11 +11,13 @@ from trainable.corpus.features.backbone import Backbone
 from trainable.corpus.features.importing import open_features
 from trainable.corpus.features.photographs import find_photographs
 from trainable.corpus.features.regions import ImportedFeatures
+from trainable.corpus.image_folders import files_below
 from trainable.corpus.image_ids import some_of
 from trainable.corpus.splits import SPLITS, Corpus, assign_splits, read_published_splits
 from trainable.errors import InputError
 from trainable.keys import key_of
 from trainable.preparation.data_config import DataConfig
+from trainable.progress import Progress
 from trainable.store import Store, node_cache
 from trainable.syntax.concept_pairs import HELDOUT_SETS, ConceptPair, resolve_pairs
 from trainable.syntax.sources import SyntaxSources
@@ -30,8 +32,8 @@ Part = tuple[str | None, str]  # a split of the corpus (None) or of a published 
 class UserData:
     """Nothing here parses a caption, extracts a feature or writes to the workspace."""
 
-    def __init__(self, config: DataConfig, own_tag_sets: tuple[TagSet, ...] = ()) -> None:
-        self.config, self.backbone = config, None
+    def __init__(self, config: DataConfig, progress: Progress, own_tag_sets: tuple[TagSet, ...] = ()) -> None:
+        self.config, self.progress, self.backbone = config, progress, None
         self._own_tag_sets = own_tag_sets
         if config.images and not config.features:
             self.backbone = Backbone(config.image_folders, config.backbone, config.grid_side)
@@ -102,7 +104,10 @@ class UserData:
     @cached_property
     def _text_files(self) -> Stamps:
         lists = [path for _, paths in self.config.splits for path in paths]
-        return Stamps(lambda: [*self._files.captions, *lists, *self.config.heldout_splits.values()])
+        roots = [*self._files.captions, *lists, *self.config.heldout_splits.values()]
+        return Stamps(
+            lambda: [file for root in roots for file in (files_below(root) if root.is_dir() else [root])]
+        )
 
     def _read(self, reader: Callable[[], Answer]) -> Answer:
         """Keys may have been recalled long before the text that they stand for is needed."""
@@ -115,7 +120,7 @@ class UserData:
     def _images(self) -> list[CaptionedImage]:
         if not self._files.captions:
             raise InputError("data.captions is not set. Name your captions file, or use `data: demo`.")
-        return self._read(lambda: read_captions(self._files.captions))
+        return self._read(lambda: read_captions(self._files.captions, self._files.fields, self.progress))
 
     @cached_property
     def _corpus(self) -> Corpus:

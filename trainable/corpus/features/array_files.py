@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from trainable.corpus.features.array_containers import NPY_ARRAY, SAFETENSORS, open_arrays, reading
 from trainable.corpus.features.regions import MAX_FEATURE_WIDTH, MAX_REGIONS, check_shape
 from trainable.corpus.image_ids import by_image_id, image_id
-from trainable.corpus.splits import _listed_names
+from trainable.corpus.splits import listed_names
 from trainable.errors import InputError
 
 Part = Literal["features", "boxes"]
@@ -237,7 +237,7 @@ def _listed_ids(path: Path | None) -> list[str]:
     if path.suffix.lower() == ".npy":
         with open_arrays(path) as arrays:
             return _id_texts(str(path), arrays[NPY_ARRAY])
-    return _listed_names(path, "train")
+    return listed_names(path, "train")
 
 
 def _id_texts(place: str, array: Any) -> list[str]:

@@ -6,13 +6,12 @@ from typing import Generic, TypeVar
 
 from trainable.errors import InputError
 from trainable.syntax.annotators.isolation import isolated
-from trainable.text.tokenizer import MAX_CAPTION_WORDS
 
 Words = tuple[str, ...]
 Result = TypeVar("Result")
 
 BATCH_SENTENCES = 1000
-MAX_WORDS = MAX_CAPTION_WORDS  # but counted after tokenising; parsing takes cubic time
+MAX_WORDS = 250  # counted after tokenising; parsing takes cubic time
 
 
 def batches(sentences: Iterable[Words]) -> list[list[Words]]:
