@@ -143,6 +143,7 @@ def score(
     metrics: Sequence[str] | None = None,
     pairs: Sequence[str] = (),
     parser: str | Path | None = None,
+    language: str | None = None,
     fields: str = "",
     result_fields: str = "",
     plugins: str | Path | Sequence[str | Path] = (),
@@ -166,6 +167,7 @@ def score(
         Path(parser) if parser else None,
         own_metrics=list(Plugins(paths(plugins)).registry.own_metrics.values()),
         images=Path(images) if images else None,
+        language=language,
         fields=Fields.parse(fields),
         result_fields=Fields.parse(result_fields),
     )

@@ -60,7 +60,9 @@ class Availability:
                 metric, digest = self._registry.metrics[settings[name]], None
                 if metric.needs_photographs:
                     digest = self._photographs.digest(settings.get("heldout"), split)
-                found.append([name, metric.signature(MetricOptions(photographs=digest))])
+                found.append(
+                    [name, metric.signature(MetricOptions(self._sources.syntax, photographs=digest))]
+                )
         return found
 
     def _kind(self, settings: Mapping[str, Any]) -> Kind:

@@ -26,6 +26,7 @@ from trainable.workspace.paths import split_path
 
 _DECIDING = (*GATES, *REVISED_BY)
 _PREPARED = ("tags", "segmenter", "words.min_count")  # with the gates, those that the data could refuse
+_MOST_CHARACTERS = 60
 Values = tuple[tuple[str, Any], ...]  # settings and their values, in a form that a cache can hash
 
 
@@ -240,6 +241,8 @@ def _undecided_key(study: str, number: int) -> str:
 
 def _cells(sweep: Sweep, sources: Sources) -> list[Cell]:
     """A recipe's cap on regions keeps a detector's best. Of a grid, it would keep only the top rows."""
+    if not sources.language.has_words:  # then each character counts as a word
+        sweep = sweep.model_copy(update={"base": {"text.max_words": _MOST_CHARACTERS} | sweep.base})
     cells = expand(sweep)
     caps = [cell.settings.regions_max for cell in cells if "regions.max" not in cell.assigned]
     with suppress(InputError):  # the cells are refused for the same cause

@@ -226,6 +226,9 @@ def score(
     ] = None,
     parser: Annotated[Path | None, typer.Option(help="A Stanza model folder.")] = None,
     training: Annotated[list[Path] | None, typer.Option(help="Training captions, for novelty.")] = None,
+    language: Annotated[
+        str | None, typer.Option(help="Of the captions, such as de. Default: English.")
+    ] = None,
     fields: Annotated[str, typer.Option(help="The references' fields, as image=url,caption=alt.")] = "",
     result_fields: Annotated[str, typer.Option(help="The same for the results.")] = "",
     plugins: Annotated[
@@ -251,7 +254,17 @@ def score(
     named = Fields.parse(fields), Fields.parse(result_fields)
     scored = [
         score_file(
-            file, references, names, _split(pairs or ""), parser, training or (), display, own, images, *named
+            file,
+            references,
+            names,
+            _split(pairs or ""),
+            parser,
+            training or (),
+            display,
+            own,
+            images,
+            *named,
+            language,
         )
         for file in results
     ]

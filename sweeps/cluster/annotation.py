@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from itertools import chain, zip_longest
-from pathlib import Path
 from typing import Any
 
 from sweeps.cluster.session import ray_session
@@ -26,14 +25,12 @@ class ClusterWorkers(LocalWorkers):
         super().__init__(limit)
         self._address, self._store = address, store
 
-    def _remote_workers(
-        self, model: Model, folder: Path | None, most: int, hosting: ExitStack
-    ) -> Sequence[Worker]:
+    def _remote_workers(self, model: Model, most: int, hosting: ExitStack) -> Sequence[Worker]:
         hosting.enter_context(ray_session(self._address))
         nodes = _free_places()[:most]
         if not nodes:
             return ()
-        stored = None if model == "depccg" else ship(self._store, model, folder)
+        stored = None if model.kind == "depccg" else ship(self._store, *model)
         return [_RemoteWorker(node, model, self._store.location, stored, _versions(model)) for node in nodes]
 
 
@@ -53,7 +50,9 @@ def _free_places() -> list[dict[str, Any]]:
 
 def _versions(model: Model) -> list[str | None]:
     """What must be equal on two machines for their tags to be stored as one model's."""
-    weights = digest_files(model_files.depccg_files()) if model == "depccg" else None  # each node has its own
+    weights = (
+        digest_files(model_files.depccg_files()) if model.kind == "depccg" else None
+    )  # each node has its own
     return [code_digest(), versions().get("stanza"), weights]
 
 
@@ -94,7 +93,9 @@ class _Annotator:
         os.environ.update(CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
         if _versions(model) != expected:
             raise InputError("its capsweep, Stanza or depccg model differs from the driver's.")
-        self._annotate = annotating(model, local_folder(Store(workspace), stored) if stored else None)
+        self._annotate = annotating(
+            model._replace(folder=local_folder(Store(workspace), stored) if stored else None)
+        )
         self._annotate([("ready",)])  # so that no batch waits for a model to load
 
     def annotate(self, batch: Sequence[Words]) -> Columns:

@@ -67,5 +67,5 @@ class Jobs:
                 stored[model] = DEMO_PARSER
             elif isinstance(folder, Path) or (model == "parser" and folder is None):
                 with suppress(InputError):  # the metrics that need it have been announced as missing
-                    stored[model] = ship(store, model, folder)
+                    stored[model] = ship(store, model, folder, syntax.parser_language)
         return stored

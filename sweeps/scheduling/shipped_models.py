@@ -10,10 +10,12 @@ from trainable.workspace.folders import ensure_folder
 from trainable.workspace.paths import PARSERS
 
 
-def ship(store: Store, model: str, given: Path | None) -> str:
+def ship(store: Store, model: str, given: Path | None, language: str) -> str:
     """Where the store holds a copy of the folder, with only the files of the `parser` or the `ccg` tagger."""
     folder = given or model_files.released_folder()
-    models = model_files.parser_files(folder) if model == "parser" else model_files.tagger_files(folder)
+    models = (
+        model_files.parser_files(folder, language) if model == "parser" else model_files.tagger_files(folder)
+    )
     files = [folder / "resources.json", *models]
 
     def copy(target: Path) -> None:

@@ -27,6 +27,8 @@ class BertScore(Metric):
     def settings(self, options: MetricOptions) -> dict[str, object]:
         from trainable.workspace.digests import digest_files
 
+        if options.bertscore_model == MetricOptions.bertscore_model:
+            options.language.require_english("BERTScore's default model", "Set data.bertscore_model.")
         folder = _folder(options.bertscore_model)
         digest = digest_files([folder / name for name in _FILES if (folder / name).is_file()])
         return {"model": digest, "layer": LAYER, "threshold": THRESHOLD, "stopwords": "sklearn"}

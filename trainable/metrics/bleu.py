@@ -6,7 +6,7 @@ import numpy as np
 
 from trainable.metrics.declaration import metric
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
-from trainable.metrics.metric import TOKENIZER, Floats, Metric, Statistics
+from trainable.metrics.metric import Floats, Metric, Statistics
 from trainable.metrics.ngrams import ORDERS, ReferenceNgrams, Words
 
 # pycocoevalcap's guards against zero counts.
@@ -29,7 +29,7 @@ class BleuMetric(Metric):
     main = "Bleu_4"
 
     def settings(self, options: MetricOptions) -> dict[str, object]:
-        return {"tok": TOKENIZER, "reflen": "closest"}
+        return {"tok": options.tokenizer, "reflen": "closest"}
 
     def statistics(self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions) -> Statistics:
         return _counts(evaluation.ngrams, outputs.tokens)

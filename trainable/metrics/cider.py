@@ -6,7 +6,7 @@ import numpy as np
 
 from trainable.metrics.declaration import metric
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
-from trainable.metrics.metric import TOKENIZER, Floats, Metric, Statistics, ratio
+from trainable.metrics.metric import Floats, Metric, Statistics, ratio
 from trainable.metrics.ngrams import ORDERS, Integers, ReferenceNgrams, Words
 
 _SIGMA = 6
@@ -29,7 +29,7 @@ class CiderMetric(Metric):
     main = "CIDEr"
 
     def settings(self, options: MetricOptions) -> dict[str, object]:
-        return {"tok": TOKENIZER, "variant": "D", "sigma": _SIGMA, "df": "scored-images"}
+        return {"tok": options.tokenizer, "variant": "D", "sigma": _SIGMA, "df": "scored-images"}
 
     def statistics(self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions) -> Statistics:
         return {"CIDEr": _scores(evaluation.ngrams, outputs.tokens, np.arange(len(evaluation.references)))}

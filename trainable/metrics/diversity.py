@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from trainable.errors import InputError
 from trainable.metrics.declaration import metric
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
-from trainable.metrics.metric import TOKENIZER, Floats, Metric, Statistics, mean, ratio
+from trainable.metrics.metric import Floats, Metric, Statistics, mean, ratio
+from trainable.syntax.annotators.annotator import MAX_WORDS
 from trainable.text.tokenizer import tokenize
 
 _BLOCK = 1000  # n-grams over which a type-token ratio is taken
@@ -26,7 +27,7 @@ class Diversity(Metric):
     """Novelty and coverage need the training captions, and local recall a tagger; the rest need nothing."""
 
     def settings(self, options: MetricOptions) -> dict[str, object]:
-        return {"tok": TOKENIZER, "block": _BLOCK, "tagger": _tagger(options) or "none"}
+        return {"tok": options.tokenizer, "block": _BLOCK, "tagger": _tagger(options) or "none"}
 
     def statistics(self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions) -> Statistics:
         captions = [" ".join(words) for words in outputs.words]
@@ -35,7 +36,9 @@ class Diversity(Metric):
             "Length": np.array([len(words) for words in outputs.words], np.int32),
         }
         if training := evaluation.training_captions:
-            seen, vocabulary = evaluation.prepared("training", lambda: _read_training(training))
+            seen, vocabulary = evaluation.prepared(
+                "training", lambda: _read_training(training, evaluation.language)
+            )
             used = [set(chain.from_iterable(references)) for references in evaluation.words]
             generated = set(chain.from_iterable(outputs.words))
             statistics["Novel"] = np.array([bool(text) and text not in seen for text in captions])
@@ -87,9 +90,9 @@ def _type_token_ratio(ngrams: Sequence[Hashable]) -> float:
     return sum(len(set(ngrams[start : start + _BLOCK])) for start in starts) / (_BLOCK * len(starts))
 
 
-def _read_training(captions: Sequence[str]) -> tuple[set[str], set[str]]:
+def _read_training(captions: Sequence[str], language: str) -> tuple[set[str], set[str]]:
     """Its distinct captions and its distinct words."""
-    seen = {" ".join(tokenize(caption)) for caption in captions}
+    seen = {" ".join(tokenize(caption, language)) for caption in captions}
     return seen, {word for caption in seen for word in caption.split()}
 
 
@@ -109,7 +112,8 @@ def _important_words(evaluation: Evaluation, options: MetricOptions) -> list[set
     for references in evaluation.words:
         counts = Counter(word for words in references for word in set(words) - _ARTICLES)
         shared = {word for word, count in counts.items() if count >= _IMPORTANCE}
-        relevant.append([words for words in references if not shared.isdisjoint(words)])
+        taggable = (words for words in references if len(words) <= MAX_WORDS)
+        relevant.append([words for words in taggable if not shared.isdisjoint(words)])
     tagged = iter(options.syntax.tag_generated("pos", list(chain.from_iterable(relevant))))
     important = []
     for references in relevant:

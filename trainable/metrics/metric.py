@@ -10,7 +10,6 @@ from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 
 Floats = NDArray[np.float64]
 Statistics = dict[str, NDArray[Any]]  # the first axis of each array is the image
-TOKENIZER = "ptb-1"  # a change that reaches only some captions goes in `tokenizer_revisions`
 
 
 class Metric(ABC):

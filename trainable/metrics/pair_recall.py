@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from trainable.keys import key_of
 from trainable.metrics.declaration import metric
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
-from trainable.metrics.metric import TOKENIZER, Floats, Metric, Statistics, ratio
+from trainable.metrics.metric import Floats, Metric, Statistics, ratio
 from trainable.syntax.concept_pairs import describe
 from trainable.text.tokenizer import tokenize
 
@@ -29,7 +29,7 @@ class PairRecall(Metric):
 
     def settings(self, options: MetricOptions) -> dict[str, object]:
         return {
-            "tok": TOKENIZER,
+            "tok": options.tokenizer,
             "pairs": key_of(describe(options.pairs)),
             "parser": options.syntax.generated_identity("parse"),
         }
@@ -97,6 +97,8 @@ def _first_hits(outputs: Outputs, is_asked: NDArray[np.bool_], options: MetricOp
     for rank in range(lengths.max()):
         is_open = is_asked & (first_hit == _NEVER)
         images = np.flatnonzero(is_open.any(axis=1) & (lengths > rank))
-        matches = _matches([tokenize(outputs.captions[image][rank]) for image in images], options)
+        matches = _matches(
+            [tokenize(outputs.captions[image][rank], outputs.language) for image in images], options
+        )
         first_hit[images] = np.where(matches & is_open[images], rank, first_hit[images])
     return first_hit

@@ -16,6 +16,7 @@ from trainable.metrics.results import read_results
 from trainable.progress import SILENT, Progress
 from trainable.syntax.concept_pairs import resolve_pairs
 from trainable.syntax.sources import SyntaxSources
+from trainable.text.language import language_code, language_of
 from trainable.workspace.digests import digest_files
 
 _ON_REQUEST = frozenset({"bertscore"})  # a download, and a minute for every few thousand images
@@ -43,6 +44,7 @@ def score_file(
     images: Path | None = None,
     fields: Fields = RECOGNISED,
     result_fields: Fields = RECOGNISED,
+    language: str | None = None,
 ) -> FileScores:
     """Without `metrics`, all that apply but BERTScore. One that cannot be computed here goes in `missing`."""
     if parser is not None and not parser.is_dir():
@@ -52,9 +54,16 @@ def score_file(
     names = _choose(metrics, options, available)
     captions, known = read_results(results, references, fields, result_fields, progress)
     ids = sorted(captions)
+    try:
+        spoken = language_of(
+            (text for image in ids for text in known[image].captions), language and language_code(language)
+        )
+    except ValueError as error:
+        raise InputError(f"--language cannot be {language!r}: {error}.") from None
+    options = replace(options, syntax=replace(options.syntax, language=spoken))
     seen = [text for image in read_captions(training, fields, progress) for text in image.captions] or None
-    evaluation = Evaluation(ids, [list(known[image].captions) for image in ids], seen)
-    outputs = Outputs([captions[image] for image in ids])
+    evaluation = Evaluation(ids, [list(known[image].captions) for image in ids], seen, language=spoken.code)
+    outputs = Outputs([captions[image] for image in ids], language=spoken.code)
 
     if images is not None and any(available[name].needs_photographs for name in names):
         files = dict(zip(ids, find_photographs(images, [known[image] for image in ids]), strict=True))
@@ -62,6 +71,8 @@ def score_file(
         options = replace(options, photographs=digest_files(list(files.values()), progress))
 
     scores = FileScores(ids, len(known) if len(ids) < len(known) else None)
+    if spoken.is_by_character:
+        progress.note("The script has no spaces between words, so it is scored by character.")
     if scores.subset_of:
         progress.note(f"Scoring a subset: {len(ids):,} of the {len(known):,} images that have references.")
     if "cider" in names and len(ids) == 1:

@@ -4,7 +4,7 @@ import numpy as np
 
 from trainable.metrics.declaration import metric
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
-from trainable.metrics.metric import TOKENIZER, Metric, Statistics
+from trainable.metrics.metric import Metric, Statistics
 
 _BETA = 1.2
 
@@ -14,7 +14,7 @@ class Rouge(Metric):
     main = "ROUGE_L"
 
     def settings(self, options: MetricOptions) -> dict[str, object]:
-        return {"tok": TOKENIZER, "beta": _BETA}
+        return {"tok": options.tokenizer, "beta": _BETA}
 
     def statistics(self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions) -> Statistics:
         pairs = zip(outputs.tokens, evaluation.tokens, strict=True)

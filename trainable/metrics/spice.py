@@ -14,7 +14,7 @@ from trainable.errors import InputError
 from trainable.metrics.declaration import metric
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.java import Jvm, java_version, toolkit_file
-from trainable.metrics.metric import TOKENIZER, Metric, Statistics
+from trainable.metrics.metric import Metric, Statistics
 
 _JAR = "spice/spice-1.0.jar"
 _CORENLP_JARS = ("spice/lib/stanford-corenlp-3.6.0.jar", "spice/lib/stanford-corenlp-3.6.0-models.jar")
@@ -37,6 +37,7 @@ class Spice(Metric):
         self._patience_seconds_per_caption = patience_seconds_per_caption
 
     def settings(self, options: MetricOptions) -> dict[str, object]:
+        options.language.require_english("SPICE")
         problems = []
         if not all(toolkit_file(jar).is_file() for jar in _CORENLP_JARS):
             problems.append(
@@ -51,7 +52,7 @@ class Spice(Metric):
             )
         if problems:
             raise InputError(f"SPICE needs {', and '.join(problems)}.")
-        return {"tok": TOKENIZER, "version": "1.0", "corenlp": "3.6.0"}
+        return {"tok": options.tokenizer, "version": "1.0", "corenlp": "3.6.0"}
 
     def statistics(self, evaluation: Evaluation, outputs: Outputs, options: MetricOptions) -> Statistics:
         self.settings(options)

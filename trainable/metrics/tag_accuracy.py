@@ -5,6 +5,7 @@ import numpy as np
 from trainable.metrics.declaration import metric
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.metric import Metric, Statistics
+from trainable.text.language import by_character
 
 
 @metric("tag_accuracy")
@@ -21,7 +22,9 @@ class TagAccuracy(Metric):
         if outputs.tags is None:
             raise ValueError("These outputs carry no tags.")
         # The model's own words: it gave a tag to each, even one that the tokeniser would split.
-        captions = [caption.split() for caption in outputs.best]
+        captions = [
+            (text if options.language.has_words else by_character(text)).split() for text in outputs.best
+        ]
         generated = outputs.tags
         possible = [image for image, words in enumerate(captions) if 0 < len(words) == len(generated[image])]
         retagged = options.syntax.tag_generated(_tag_set(options), [captions[image] for image in possible])

@@ -21,6 +21,7 @@ from trainable.corpus.features.size_order import SizeOrder
 from trainable.corpus.fields import Fields
 from trainable.metrics.inputs import MetricOptions
 from trainable.registry.cells import checked
+from trainable.text.language import language_code
 
 
 def as_list(value: Any) -> Any:
@@ -64,6 +65,9 @@ class DataConfig(Section):
     demo: Demo | None = Field(None, description="The built-in synthetic corpus.")
     captions: Files = Field((), description="JSON, JSON Lines, Parquet, tables, token files or folders.")
     fields: Fields = Field(Fields(), description="The captions' fields, where they are not recognised.")
+    language: Annotated[str, AfterValidator(language_code)] | None = Field(
+        None, description="Of the captions, as a code such as de or zh. Default: English."
+    )
     splits: Splits = Field(Splits(), description="Default: the captions file's own, or a seeded draw.")
     features: Located | None = Field(
         None, description="Bottom-up TSV, HDF5, safetensors, .npy or .npz: one file, or a folder."
@@ -83,7 +87,7 @@ class DataConfig(Section):
     grid_side: int | None = Field(
         None, ge=1, le=MAX_GRID_SIDE, description="Pool the backbone's grid to this side."
     )
-    parser: Located | None = Field(None, description="A Stanza folder. Default: its released English models.")
+    parser: Located | None = Field(None, description="A Stanza folder. Default: its released models.")
     ccg: Literal["depccg"] | Located | None = Field(
         None, union_mode="left_to_right", description="A folder from `capsweep fit-tagger`, or depccg."
     )

@@ -73,13 +73,17 @@ def read_sequences(store: Store, path: str) -> TokenSequences:
     return TokenSequences(**store.read_arrays(path))
 
 
-def read_evaluation(store: Store, inputs: Inputs, split: str) -> Evaluation:
-    return _evaluation(store, inputs.splits[split], inputs.splits["train"], inputs.photographs.get(split))
+def read_evaluation(store: Store, inputs: Inputs, split: str, language: str) -> Evaluation:
+    return _evaluation(
+        store, inputs.splits[split], inputs.splits["train"], inputs.photographs.get(split), language
+    )
 
 
 @lru_cache(maxsize=4)
-def _evaluation(store: Store, path: str, training_path: str, photographs: str | None) -> Evaluation:
+def _evaluation(
+    store: Store, path: str, training_path: str, photographs: str | None, language: str
+) -> Evaluation:
     split, training = read_split(store, path), read_split(store, training_path)
     seen = [text for texts in training.captions for text in texts]
     opener = partial(read_photograph, store, photographs) if photographs else None
-    return Evaluation(split.ids, split.captions, seen, opener)
+    return Evaluation(split.ids, split.captions, seen, opener, language)

@@ -45,7 +45,7 @@ class Preparer:
         self._scores_photographs = any(registry.metrics[name].needs_photographs for name in metrics)
         self._progress = sources.progress
         self._known: set[str] = set()
-        self._words = lru_cache(maxsize=3)(partial(_read_words, store))
+        self._words = lru_cache(maxsize=3)(partial(_read_words, store, sources))
         self._parsed_pools: dict[str, Pool] = {}
 
     def locate(self, settings: Settings, splits: Sequence[str]) -> Inputs:
@@ -172,7 +172,7 @@ class Preparer:
     def _parsed(self, heldout: str, split: str) -> Pool:
         if split not in self._parsed_pools:  # every derived set has the same pools
             images = self._sources.pool(heldout, split)
-            words = _tokenized(caption for image in images for caption in image.captions)
+            words = _tokenized((caption for image in images for caption in image.captions), self._sources)
             parses = iter(self._sources.syntax.parses(words, self._store, self._progress, self._workers))
             self._parsed_pools[split] = {image.id: [next(parses) for _ in image.captions] for image in images}
         return self._parsed_pools[split]
@@ -202,7 +202,12 @@ class Preparer:
         if self._lacks(inputs.layout):
             assert split == "train"
             fitted = Layout.fit(
-                settings.planning, self._vocabulary(settings, inputs), words, tags or (), limit
+                settings.planning,
+                self._vocabulary(settings, inputs),
+                words,
+                tags or (),
+                limit,
+                self._sources.language.has_words,
             )
             self._store.write_json(inputs.layout, fitted.to_json())
         written = read_layout(self._store, inputs.layout).write(words, tags)
@@ -224,12 +229,13 @@ def fit_vocabulary(model: Model, settings: Settings, captions: Sequence[Sequence
     return fit_subwords(captions, settings.vocab, settings.segmenter)
 
 
-def _read_words(store: Store, path: str) -> tuple[list[list[str]], list[int]]:
+def _read_words(store: Store, sources: Sources, path: str) -> tuple[list[list[str]], list[int]]:
     """A split's captions, and the image of each."""
     captions = read_split(store, path).captions
     images = [image for image, of_image in enumerate(captions) for _ in of_image]
-    return _tokenized(chain.from_iterable(captions)), images
+    return _tokenized(chain.from_iterable(captions), sources), images
 
 
-def _tokenized(captions: Iterable[str]) -> list[list[str]]:
-    return [list(map(sys.intern, tokenize(caption))) for caption in captions]  # few words are distinct
+def _tokenized(captions: Iterable[str], sources: Sources) -> list[list[str]]:
+    language = sources.language.code
+    return [list(map(sys.intern, tokenize(text, language))) for text in captions]  # few words are distinct

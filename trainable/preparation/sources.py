@@ -30,8 +30,10 @@ from trainable.progress import SILENT, Progress
 from trainable.settings.estimates import CorpusShape, shape_of
 from trainable.store import Store
 from trainable.syntax.concept_pairs import describe
+from trainable.syntax.sources import SyntaxSources
 from trainable.syntax.spelled_pairs import images_spelling
 from trainable.syntax.tag_sets import TagSet
+from trainable.text.language import Language, language_of
 from trainable.text.tokenizer import tokenizer_revisions
 from trainable.workspace.cache import Answer, Stamps, cached_method, remembered
 from trainable.workspace.digests import CHANGED, digest_files
@@ -52,9 +54,28 @@ class Sources(UserData):
         own_tag_sets: tuple[TagSet, ...] = (),
         grid_sides: Collection[int | None] = (),
     ) -> None:
-        super().__init__(config, progress, own_tag_sets)
+        super().__init__(config, progress)
+        self._own_tag_sets = own_tag_sets
         self._store, self._grid_sides = store, grid_sides
         self._features_facts: list[tuple[Callable[[], Any], Any]] = []
+
+    @cached_property
+    def language(self) -> Language:
+        def find() -> dict[str, Any]:
+            captions = (caption for image in self.pool(None, "train") for caption in image.captions)
+            return asdict(language_of(captions, self.config.language))
+
+        try:
+            return Language(**self._text_fact("language", find))
+        except InputError:  # the cells are refused for the same cause
+            return Language()
+
+    @cached_property
+    def syntax(self) -> SyntaxSources:
+        config = self.config
+        return SyntaxSources(
+            config.parser, config.ccg, self._files.annotations, self._own_tag_sets, self.language
+        )
 
     def training_identity(self, heldout: str | None, tag_set: str | None) -> list[str | None]:
         """All that training reads."""
@@ -78,7 +99,10 @@ class Sources(UserData):
     def split_key(self, heldout: str | None, split: str) -> str:
         """Of the split's ids and captions."""
         if not self.is_derived(heldout):
-            return self._text_fact(("key", heldout, split), lambda: _key_of_images(self.pool(heldout, split)))
+            return self._text_fact(
+                ("key", heldout, split),
+                lambda: _key_of_images(self.pool(heldout, split), self.config.language),
+            )
         keys = [self.split_key(*part) for part in self._parts(heldout, split)]
         by_parse = key_of(split, [describe(self.pairs(heldout)), self.tags_identity("parse")], keys)
         if split != "train" or self._had_no_leak(heldout, by_parse):
@@ -281,6 +305,6 @@ class Sources(UserData):
         return Stamps(listing)
 
 
-def _key_of_images(images: Sequence[CaptionedImage]) -> str:
-    revisions = tokenizer_revisions(caption for image in images for caption in image.captions)
+def _key_of_images(images: Sequence[CaptionedImage], language: str | None) -> str:
+    revisions = tokenizer_revisions((caption for image in images for caption in image.captions), language)
     return key_of([(image.id, image.captions) for image in images], *revisions)

@@ -20,8 +20,6 @@ from trainable.preparation.data_config import DataConfig
 from trainable.progress import Progress
 from trainable.store import Store, node_cache
 from trainable.syntax.concept_pairs import HELDOUT_SETS, ConceptPair, resolve_pairs
-from trainable.syntax.sources import SyntaxSources
-from trainable.syntax.tag_sets import TagSet
 from trainable.workspace.cache import Answer, Stamps, cached_method
 from trainable.workspace.digests import CHANGED
 from trainable.workspace.folders import ensure_folder
@@ -32,9 +30,8 @@ Part = tuple[str | None, str]  # a split of the corpus (None) or of a published 
 class UserData:
     """Nothing here parses a caption, extracts a feature or writes to the workspace."""
 
-    def __init__(self, config: DataConfig, progress: Progress, own_tag_sets: tuple[TagSet, ...] = ()) -> None:
+    def __init__(self, config: DataConfig, progress: Progress) -> None:
         self.config, self.progress, self.backbone = config, progress, None
-        self._own_tag_sets = own_tag_sets
         if config.images and not config.features:
             self.backbone = Backbone(config.image_folders, config.backbone, config.grid_side)
 
@@ -43,10 +40,6 @@ class UserData:
         if not self.config.images:
             raise InputError("data.images is not set. Name the folder of the photographs.")
         return find_photographs(self.config.image_folders, images)
-
-    @cached_property
-    def syntax(self) -> SyntaxSources:
-        return SyntaxSources(self.config.parser, self.config.ccg, self._files.annotations, self._own_tag_sets)
 
     @cached_property
     def all_images(self) -> list[CaptionedImage]:

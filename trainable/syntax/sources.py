@@ -17,11 +17,12 @@ from trainable.syntax.annotators.annotator import Annotator, Words, batches
 from trainable.syntax.annotators.ccg import DepccgSupertagger, StanzaSupertagger
 from trainable.syntax.annotators.dispatch import LocalWorkers
 from trainable.syntax.annotators.stanza_parser import Parser
-from trainable.syntax.annotators.workers import PARSE_FIELDS
+from trainable.syntax.annotators.workers import PARSE_FIELDS, Model
 from trainable.syntax.imported import COLUMNS, files_with, import_annotations
 from trainable.syntax.sentence import EMPTY, Sentence
 from trainable.syntax.shards import SEPARATOR, Columns, joined, read_shards, write_shard
 from trainable.syntax.tag_sets import TAG_SETS, TagSet
+from trainable.text.language import ENGLISH, UNSTATED, Language
 from trainable.workspace.digests import digest_files
 from trainable.workspace.paths import ANNOTATIONS
 
@@ -29,6 +30,7 @@ ANNOTATION_REVISION = 1
 
 Sentences = Sequence[Sequence[str]]
 _ONE_WORKER = LocalWorkers(1)
+_ENGLISH = Language()
 _PARSE = TagSet(name="parse", reads="parse")
 _FIELD_OF = {"pos": "upos", "dep": "deprels", "ccg": "ccg"}
 
@@ -40,10 +42,15 @@ class SyntaxSources:
     A kind of annotation is a tag set, or "parse" for whole parses.
     """
 
-    parser: Path | None = None  # a Stanza model folder; None for Stanza's released English models
+    parser: Path | None = None  # a Stanza model folder; None for Stanza's released models
     ccg: Path | Literal["depccg"] | None = None  # a Stanza tagger folder, or depccg
     annotations: tuple[Path, ...] = ()  # CoNLL-U files
     own_tag_sets: tuple[TagSet, ...] = ()
+    language: Language = _ENGLISH
+
+    @property
+    def parser_language(self) -> str:
+        return ENGLISH if self.language.code == UNSTATED else self.language.code
 
     def identity(self, kind: str) -> str:
         """Changes whenever `tags` or `parses` could. Raises InputError if `kind` has no source."""
@@ -68,8 +75,15 @@ class SyntaxSources:
     def _model(self, reads: str) -> tuple[str, Sequence[Path]]:
         if reads == "words":
             return "constant", []
+        if not self.language.has_words:
+            raise InputError(
+                "A parser or tagger needs words, and the captions have no spaces between them. "
+                "Put the spaces in with a segmenter for their language."
+            )
         if reads != "ccg":
-            return "stanza", model_files.parser_files(self.parser)
+            if self.parser is None and self.language.code == UNSTATED:
+                self.language.require_english("Stanza's default parser")
+            return "stanza", model_files.parser_files(self.parser, self.parser_language)
         if self.ccg is None:
             raise InputError(
                 f"CCG tags have no source. {model_files.GET_TAGGER} Or use depccg: {model_files.GET_DEPCCG} "
@@ -77,6 +91,7 @@ class SyntaxSources:
                 "files with Ccg= features, listed under data.annotations."
             )
         if self.ccg == "depccg":
+            self.language.require_english("depccg", model_files.GET_TAGGER)
             return "depccg", model_files.depccg_files()
         return "stanza", model_files.tagger_files(self.ccg)
 
@@ -109,7 +124,9 @@ class SyntaxSources:
         return declared.apply(sentences, [list(_split(row[0])) if row else [] for row in rows])
 
     def parse_generated(self, sentences: Sentences) -> list[Sentence]:
-        return _parser(self.parser, self.generated_identity("parse")).annotate(sentences)
+        return _parser(self.parser, self.parser_language, self.generated_identity("parse")).annotate(
+            sentences
+        )
 
     def tag_generated(self, tag_set: str, sentences: Sentences) -> list[list[str]]:
         """Tags from a model in this process, which remembers them. The store is left alone."""
@@ -147,11 +164,14 @@ class SyntaxSources:
             if files:
                 label, shards = "Importing annotations", _imported(kind, files, missing)
             elif kind != "ccg":
-                label, shards = "Parsing", workers.annotate("parser", self.parser, missing, progress)
+                label, shards = (
+                    "Parsing",
+                    workers.annotate(Model("parser", self.parser, self.parser_language), missing, progress),
+                )
             elif isinstance(self.ccg, Path):
-                label, shards = "Supertagging", workers.annotate("tagger", self.ccg, missing, progress)
+                label, shards = "Supertagging", workers.annotate(Model("tagger", self.ccg), missing, progress)
             else:
-                label, shards = "Supertagging", workers.annotate("depccg", None, missing, progress)
+                label, shards = "Supertagging", workers.annotate(Model("depccg"), missing, progress)
             with closing(shards):
                 for shard in progress.track(shards, label, len(missing)):
                     write_shard(store, folder, shard)
@@ -178,8 +198,8 @@ def _sentence(words: Sequence[str], lemmas: str, upos: str, heads: str, deprels:
 
 # The identity is part of these caches' keys, so that a model fitted again in the same folder is loaded again.
 @lru_cache(maxsize=2)
-def _parser(folder: Path | None, identity: str) -> Parser:
-    return Parser(folder)
+def _parser(folder: Path | None, language: str, identity: str) -> Parser:
+    return Parser(folder, language)
 
 
 @lru_cache(maxsize=2)

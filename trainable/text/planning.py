@@ -15,6 +15,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
+from trainable.text.language import without_spaces
 from trainable.text.vocabulary import END, PAD, START, TAGS_OPENER, UNKNOWN, Vocabulary
 
 # Over one letter a token: W begins a word, w continues one, T is a tag and S is <start>.
@@ -34,10 +35,11 @@ class Caption:
     tags: tuple[str, ...]
     truncated: bool
     malformed: bool
+    has_spaces: bool = True  # false where its words are the characters of a script without spaces
 
     @property
     def text(self) -> str:
-        return " ".join(self.words)
+        return " ".join(self.words) if self.has_spaces else without_spaces(" ".join(self.words))
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Layout:
     vocabulary: Vocabulary
     max_words: int
     max_pieces: int  # of a caption of `max_words` words
+    has_spaces: bool = True  # as in `Caption`
 
     @classmethod
     def fit(
@@ -57,6 +60,7 @@ class Layout:
         captions: Sequence[Sequence[str]],
         caption_tags: Iterable[Sequence[str]],
         max_words: int,
+        has_spaces: bool = True,
     ) -> "Layout":
         """Add the training captions' tags to `vocabulary`, and find the token limit."""
         tags = sorted(set(chain.from_iterable(caption_tags)))
@@ -64,7 +68,8 @@ class Layout:
             tags.append(TAGS_OPENER)
         sizes = {word: len(ids) for word, ids in vocabulary.segment(chain.from_iterable(captions)).items()}
         longest = max(sum(map(sizes.__getitem__, words[:max_words])) for words in captions)
-        return cls(planning, replace(vocabulary, tags=tuple(tags)), max_words, max(longest, max_words))
+        limits = max_words, max(longest, max_words)
+        return cls(planning, replace(vocabulary, tags=tuple(tags)), *limits, has_spaces)
 
     @property
     def opening(self) -> int:
@@ -129,6 +134,7 @@ class Layout:
             tags=tuple(word_tags[: self.max_words]),
             truncated=not finished or len(words) > self.max_words,
             malformed=finished and not well_formed,  # a cut sequence is counted once, as truncated
+            has_spaces=self.has_spaces,
         )
 
     @cached_property
@@ -138,7 +144,7 @@ class Layout:
         return kinds
 
     def to_json(self) -> dict[str, Any]:
-        limits = {"max_words": self.max_words, "max_pieces": self.max_pieces}
+        limits = {"max_words": self.max_words, "max_pieces": self.max_pieces, "has_spaces": self.has_spaces}
         return {"planning": self.planning, "vocabulary": self.vocabulary.to_json(), **limits}
 
     @classmethod

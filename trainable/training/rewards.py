@@ -11,6 +11,7 @@ from torch import Tensor
 from trainable.metrics.cider import CiderD
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.metrics.metric import Floats, Metric
+from trainable.text.language import ENGLISH
 from trainable.text.planning import Caption, Layout
 from trainable.text.tokenizer import tokenize
 from trainable.text.vocabulary import END, SPECIALS
@@ -32,9 +33,11 @@ class Reward(ABC):
 class CiderReward(Reward):
     """CIDEr-D of the words and the end token. Without the end, stopping in mid-phrase would pay."""
 
-    def __init__(self, layout: Layout, references: Sequence[Sequence[str]]) -> None:
+    def __init__(self, layout: Layout, references: Sequence[Sequence[str]], language: str = ENGLISH) -> None:
         super().__init__(layout)
-        self._cider = CiderD([[[*tokenize(text), SPECIALS[END]] for text in texts] for texts in references])
+        self._cider = CiderD(
+            [[[*tokenize(text, language), SPECIALS[END]] for text in texts] for texts in references]
+        )
 
     def _scores(self, captions: list[Caption], images: list[int]) -> Floats:
         words = [each.words if each.truncated else (*each.words, SPECIALS[END]) for each in captions]
@@ -49,6 +52,9 @@ class MetricReward(Reward):
         self._metric, self._training, self._options = metric, training, options
 
     def _scores(self, captions: list[Caption], images: list[int]) -> Floats:
-        metric, outputs = self._metric, Outputs([[caption.text] for caption in captions])
+        metric, outputs = (
+            self._metric,
+            Outputs([[caption.text] for caption in captions], language=self._training.language),
+        )
         statistics = metric.statistics(self._training.subset(images), outputs, self._options)
         return metric.sign * metric.resample(statistics, np.eye(len(images)))[metric.main]

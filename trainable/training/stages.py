@@ -137,24 +137,29 @@ class TrialSetup:
 
     def _reward(self) -> Reward:
         if (name := self.settings.self_critical_reward or "cider") == "cider":
-            return CiderReward(self.layout, read_split(self.store, self.inputs.splits["train"]).captions)
-        training = read_evaluation(self.store, self.inputs, "train")
+            return CiderReward(
+                self.layout,
+                read_split(self.store, self.inputs.splits["train"]).captions,
+                self.options.language.code,
+            )
+        training = read_evaluation(self.store, self.inputs, "train", self.options.language.code)
         return MetricReward(self.layout, self.registry.metrics[name], training, self.options)
 
     def _validator(self, model: Captioner, selector: Metric) -> Callable[[], dict[str, float]]:
         greedy, loader = Describer(model, self.layout), self.split_loader("val")
-        bleu, cider = _scorers(self.store, self.inputs.splits["val"])
+        language = self.options.language.code
+        bleu, cider = _scorers(self.store, self.inputs.splits["val"], language)
 
         def validate() -> dict[str, float]:
             texts = [captions[0].text for captions in greedy.split(loader)]
-            words = list(map(tokenize_for_scoring, texts))
+            words = [tokenize_for_scoring(text, language) for text in texts]
             scores = {
                 "Bleu_4": bleu.corpus(words),
                 "CIDEr": float(cider.scores(words, range(len(words))).mean()),
             }
             if selector.main not in scores:
-                evaluation = read_evaluation(self.store, self.inputs, "val")
-                outputs = Outputs([[text] for text in texts])
+                evaluation = read_evaluation(self.store, self.inputs, "val", language)
+                outputs = Outputs([[text] for text in texts], language=language)
                 found = selector.summarize(selector.statistics(evaluation, outputs, self.options))
                 if selector.main not in found:
                     raise InputError(
@@ -167,8 +172,8 @@ class TrialSetup:
 
 
 @lru_cache(maxsize=4)
-def _scorers(store: Store, path: str) -> tuple[Bleu, CiderD]:
+def _scorers(store: Store, path: str, language: str) -> tuple[Bleu, CiderD]:
     references = [
-        [tokenize_for_scoring(text) for text in texts] for texts in read_split(store, path).captions
+        [tokenize_for_scoring(text, language) for text in texts] for texts in read_split(store, path).captions
     ]
     return Bleu(references), CiderD(references)

@@ -22,8 +22,8 @@ def score_split(store: Store, job: Job, split: str, record: Record, registry: Re
     if not wanted:
         return
     stored = store.read_json(captions_path(record.key, name), must_exist=True)
-    outputs, options = Outputs.from_json(stored), options_here(store, job)
-    evaluation = read_evaluation(store, job.inputs, split)
+    outputs, options = Outputs.from_json(stored, job.options.language.code), _options_here(store, job)
+    evaluation = read_evaluation(store, job.inputs, split, options.language.code)
     for metric, signature in wanted.items():
         try:
             if registry.metrics[metric].signature(options) != signature:
@@ -39,6 +39,6 @@ def score_split(store: Store, job: Job, split: str, record: Record, registry: Re
         record.unscored.pop(signature, None)
 
 
-def options_here(store: Store, job: Job) -> MetricOptions:
+def _options_here(store: Store, job: Job) -> MetricOptions:
     folders = {source: local_folder(store, folder) for source, folder in job.model_folders.items()}
     return replace(job.options, syntax=replace(job.options.syntax, **folders))  # type: ignore[arg-type]

@@ -4,7 +4,6 @@ import threading
 from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Protocol
 
@@ -35,7 +34,6 @@ class LocalWorkers:
     def annotate(
         self,
         model: Model,
-        folder: Path | None,
         batches: Sequence[Sequence[Words]],
         progress: Progress = SILENT,
     ) -> Generator[Columns, None, None]:
@@ -66,10 +64,8 @@ class LocalWorkers:
             wanted = min(len(batches), self._limit or len(batches))
             count = _own_workers(wanted)
             for rank in range(count):
-                start(ProcessWorker(model, folder, rank), False)
-            for remote in (
-                self._remote_workers(model, folder, wanted - count, hosting) if count < wanted else ()
-            ):
+                start(ProcessWorker(model, rank), False)
+            for remote in self._remote_workers(model, wanted - count, hosting) if count < wanted else ():
                 start(remote, True)
             while queue.unfinished:
                 outcome = outcomes.get()
@@ -81,9 +77,7 @@ class LocalWorkers:
                     queue.unfinished.remove(outcome[0])
                     yield outcome[1]
 
-    def _remote_workers(
-        self, model: Model, folder: Path | None, most: int, hosting: ExitStack
-    ) -> Sequence[Worker]:
+    def _remote_workers(self, model: Model, most: int, hosting: ExitStack) -> Sequence[Worker]:
         """Workers on other machines. One that fails, stalls or never starts costs only time.
 
         `hosting` is closed after the workers and their threads.

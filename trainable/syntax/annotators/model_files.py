@@ -8,12 +8,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from trainable.errors import InputError
+from trainable.text.language import ENGLISH
 
 PARSER_PROCESSORS = ("pos", "lemma", "depparse")
 TAGGER_PROCESSORS = ("pos",)
 
 GET_PARSER = (
-    "Download Stanza's English models with `python -c \"import stanza; stanza.download('en')\"`, "
+    "Download Stanza's models with `python -c \"import stanza; stanza.download('{}')\"`, "
     "or set data.parser to a Stanza model folder."
 )
 GET_TAGGER = "Fit a tagger with `capsweep fit-tagger CORPUS FOLDER` and set data.ccg to that folder."
@@ -26,15 +27,17 @@ def released_folder() -> Path:
         return Path(chosen)
     spec = find_spec("stanza")
     if spec is None or spec.origin is None:
-        raise InputError(f"Stanza is not installed. Run `pip install stanza`. {GET_PARSER}")
+        raise InputError(f"Stanza is not installed. Run `pip install stanza`. {GET_PARSER.format(ENGLISH)}")
     from platformdirs import user_cache_dir
 
     version = runpy.run_path(str(Path(spec.origin).with_name("_version.py")))["__resources_version__"]
     return Path(user_cache_dir("stanza", "StanfordNLP", version)) / "resources"
 
 
-def parser_files(folder: Path | None) -> list[Path]:
-    return _stanza_files(folder or released_folder(), PARSER_PROCESSORS, GET_PARSER)
+def parser_files(folder: Path | None, language: str = ENGLISH) -> list[Path]:
+    return _stanza_files(
+        folder or released_folder(), PARSER_PROCESSORS, GET_PARSER.format(language), language
+    )
 
 
 def tagger_files(folder: Path) -> list[Path]:
@@ -56,24 +59,29 @@ def depccg_files() -> list[Path]:
     return sorted(file for file in depccg_folder().rglob("[!.]*") if file.is_file())
 
 
-def _stanza_files(folder: Path, processors: Sequence[str], remedy: str) -> list[Path]:
+def _stanza_files(
+    folder: Path, processors: Sequence[str], remedy: str, language: str = ENGLISH
+) -> list[Path]:
     """The default model of each processor, then the vectors and language models that it depends on."""
     listing = folder / "resources.json"
     if not listing.is_file():
         raise InputError(f"There is no Stanza model in {folder}: it has no resources.json. {remedy}")
     files = []
     try:
-        english = json.loads(listing.read_text(encoding="utf-8"))["en"]
+        languages = json.loads(listing.read_text(encoding="utf-8"))
+        name = languages[language].get("alias", language)
         for processor in processors:
-            package = english["packages"]["default"][processor]
-            files.append(folder / "en" / processor / f"{package}.pt")
-            for needed in english[processor][package].get("dependencies", []):
-                files.append(folder / "en" / needed["model"] / f"{needed['package']}.pt")
+            if (package := languages[name]["packages"]["default"][processor]) == "identity":
+                continue  # the lemmatizer of a language without inflection, which has no file
+            files.append(folder / name / processor / f"{package}.pt")
+            for needed in languages[name][processor][package].get("dependencies", []):
+                files.append(folder / name / needed["model"] / f"{needed['package']}.pt")
     except (OSError, ValueError) as error:
         raise InputError(f"{listing} cannot be read: {error}. {remedy}") from error
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(
-            f"{listing} does not list default English models for {', '.join(processors)}. {remedy}"
+            f"{listing} does not list default models of the language {language} for "
+            f"{', '.join(processors)}. {remedy}"
         ) from error
     for file in files:
         if not file.is_file():

@@ -10,19 +10,21 @@ from trainable.errors import InputError
 from trainable.syntax.annotators import model_files
 from trainable.syntax.annotators.annotator import Annotator, Words
 from trainable.syntax.sentence import EMPTY, Sentence
+from trainable.text.language import ENGLISH
 
 
 class Parser(Annotator[Sentence]):
     """Reads a Stanza model folder; None is the folder of Stanza's released models. Loads on first use."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, language: str = ENGLISH) -> None:
         super().__init__(EMPTY)
-        self._folder = folder
+        self._folder, self._language = folder, language
 
     @cached_property
     def _pipeline(self) -> Any:
-        model_files.parser_files(self._folder)
-        return load_pipeline(self._folder or model_files.released_folder(), model_files.PARSER_PROCESSORS)
+        model_files.parser_files(self._folder, self._language)
+        folder = self._folder or model_files.released_folder()
+        return load_pipeline(folder, model_files.PARSER_PROCESSORS, self._language)
 
     def _predict(self, batch: Sequence[Words]) -> list[Sentence]:
         document = self._pipeline([list(words) for words in batch])
@@ -38,13 +40,13 @@ class Parser(Annotator[Sentence]):
         ]
 
 
-def load_pipeline(folder: Path, processors: Sequence[str]) -> Any:
+def load_pipeline(folder: Path, processors: Sequence[str], language: str = ENGLISH) -> Any:
     """On a GPU if there is one. Stanza loads with `weights_only=True`, so a model cannot carry code."""
     import stanza
 
     try:
         return stanza.Pipeline(
-            "en",
+            language,
             dir=str(folder),
             processors=["tokenize", *processors],
             tokenize_pretokenized=True,

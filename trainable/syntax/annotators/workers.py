@@ -16,17 +16,24 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from trainable.errors import InputError
 from trainable.syntax.annotators.annotator import Words
 from trainable.syntax.annotators.ccg import DepccgSupertagger, StanzaSupertagger
 from trainable.syntax.annotators.stanza_parser import Parser
 from trainable.syntax.shards import Columns, joined
+from trainable.text.language import ENGLISH
 
-Model = Literal["parser", "tagger", "depccg"]
+
+class Model(NamedTuple):
+    kind: Literal["parser", "tagger", "depccg"]
+    folder: Path | None = None
+    language: str = ENGLISH  # of a parser
+
+
 PARSE_FIELDS = ("lemmas", "upos", "heads", "deprels")
-_START = f"import sys; sys.path[:] = sys.argv[4:]; from {__name__} import serve; serve(*sys.argv[1:4])"
+_START = f"import sys; sys.path[:] = sys.argv[5:]; from {__name__} import serve; serve(*sys.argv[1:5])"
 _WORKER_BYTES = 2 * 2**30
 
 
@@ -35,10 +42,19 @@ def workers_that_fit(cores: float, free_bytes: float) -> int:
 
 
 class ProcessWorker:
-    def __init__(self, model: Model, folder: Path | None, rank: int) -> None:
+    def __init__(self, model: Model, rank: int) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _START, model, str(folder or ""), str(rank), *sys.path],
+            [
+                sys.executable,
+                "-c",
+                _START,
+                model.kind,
+                str(model.folder or ""),
+                model.language,
+                str(rank),
+                *sys.path,
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -73,7 +89,7 @@ class ProcessWorker:
             pass
 
 
-def serve(model: Model, folder: str, rank: str) -> None:
+def serve(kind: Any, folder: str, language: str, rank: str) -> None:
     """A worker's whole life: answer each line of standard input with a line of standard output."""
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a library prints must not get among the replies
@@ -89,7 +105,7 @@ def serve(model: Model, folder: str, rank: str) -> None:
 
     if torch.cuda.is_available():
         torch.cuda.set_device(int(rank) % torch.cuda.device_count())
-    annotate = annotating(model, Path(folder) if folder else None)
+    annotate = annotating(Model(kind, Path(folder) if folder else None, language))
     while True:
         try:
             reply = annotate([tuple(words) for words in json.loads(requests.get())])
@@ -99,16 +115,17 @@ def serve(model: Model, folder: str, rank: str) -> None:
         replies.flush()
 
 
-def annotating(model: Model, folder: Path | None) -> Callable[[Sequence[Words]], Columns]:
+def annotating(model: Model) -> Callable[[Sequence[Words]], Columns]:
     """For a process that does nothing else. The model is loaded by the first batch."""
     # Stanza makes many small objects, and each full collection would also walk all of torch's.
     gc.set_threshold(100_000)
-    parser = Parser(folder)
-    tagger = StanzaSupertagger(folder) if model == "tagger" and folder else DepccgSupertagger()
+    kind, folder, language = model
+    parser = Parser(folder, language)
+    tagger = StanzaSupertagger(folder) if kind == "tagger" and folder else DepccgSupertagger()
 
     def annotate(batch: Sequence[Words]) -> Columns:
         columns = {"words": [joined(words) for words in batch]}
-        if model != "parser":
+        if kind != "parser":
             return columns | {"ccg": [joined(tags) for tags in tagger.annotate_batch(batch)]}
         parses = parser.annotate_batch(batch)
         return columns | {
