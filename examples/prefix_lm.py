@@ -4,6 +4,8 @@ The language model keeps its own tokeniser. Tags and the special tokens are adde
 always trained, also where the rest is frozen.
 """
 
+import inspect
+
 import torch
 from torch import nn
 from transformers import AutoModel, AutoTokenizer, DynamicCache
@@ -54,12 +56,20 @@ class PrefixLm(nn.Module):
         return self._logits(hidden[:, self.prefix :], table)
 
     def begin(self, regions):
-        return _state(self.body(inputs_embeds=self._prefix(regions), use_cache=True).past_key_values)
+        return self._read(self._prefix(regions), [])[1]
 
     def step(self, tokens, state):
-        table, cache = self._table(), DynamicCache(zip(state[::2], state[1::2], strict=True))
-        read = self.body(inputs_embeds=table[tokens][:, None], past_key_values=cache, use_cache=True)
-        return self._logits(read.last_hidden_state[:, 0], table), _state(read.past_key_values)
+        table = self._table()
+        hidden, state = self._read(table[tokens][:, None], state)
+        return self._logits(hidden[:, 0], table), state
+
+    def _read(self, inputs, state):
+        """The state is each layer's keys and values."""
+        cache = DynamicCache(list(zip(state[::2], state[1::2], strict=True)) or None)
+        # transformers has renamed this argument.
+        name = "cache" if "cache" in inspect.signature(self.body.forward).parameters else "past_key_values"
+        hidden = self.body(inputs_embeds=inputs, use_cache=True, **{name: cache}).last_hidden_state
+        return hidden, [part for layer in cache.layers for part in (layer.keys, layer.values)]
 
     def _prefix(self, regions):
         return self.project(regions.mean()).unflatten(1, (self.prefix, -1)).float()
@@ -72,7 +82,3 @@ class PrefixLm(nn.Module):
         bias = table.new_zeros(len(table)).index_copy(0, self.places, self.added_bias)
         # GPT-2's logits share an offset of about -100, which bf16 could not hold beside their differences.
         return nn.functional.linear(hidden, table - table.mean(0).detach(), bias)
-
-
-def _state(cache):
-    return [part for layer in cache.layers for part in (layer.keys, layer.values)]
