@@ -1,8 +1,8 @@
-"""Time the import of features against the disk's own speed, and the reading of captions.
+"""Time the import of features against the disk's own speed.
 
-    python -m benchmarks.feature_import --images 4000 --captioned 123000 [--folder SCRATCH] [--json]
+    python -m benchmarks.feature_import --images 4000 [--folder SCRATCH] [--json]
 
-The inputs are synthetic, in COCO's shape: 36 × 2048 features and five captions an image. Each step runs
+The inputs are synthetic, in COCO's shape: 36 × 2048 features an image. Each step runs
 in a fresh process, so that its peak memory is its own. Files are dropped from the page cache before they are
 read, and written ones are synced. "Disk" reads the same bytes and writes as many as the store holds, with no
 other work. Linux only.
@@ -10,7 +10,6 @@ other work. Linux only.
 
 import argparse
 import base64
-import csv
 import json
 import os
 import shutil
@@ -24,15 +23,13 @@ import h5py
 import numpy as np
 
 from benchmarks.processes import in_fresh_process, peak_mb
-from trainable.corpus.captions import CaptionedImage, read_captions
+from trainable.corpus.captions import CaptionedImage
 from trainable.corpus.features.feature_store import write_features
 from trainable.corpus.features.importing import open_features
-from trainable.corpus.splits import assign_splits
 from trainable.workspace.digests import digest_files
 
 REGIONS, WIDTH, SIZE = 36, 2048, (640, 480)
 FEATURE_FORMATS = ("tsv", "hdf5", "npy", "npz")
-CAPTION_FORMATS = ("coco", "karpathy", "csv", "token")
 BLOCK_BYTES = 1 << 22
 
 
@@ -62,28 +59,6 @@ def make_features(folder: Path, form: str, count: int) -> tuple[Path, Path | Non
         for number in range(1, count):
             shutil.copyfile(first, first.with_stem(str(number)))
     return folder / "features", folder / "boxes"
-
-
-def make_captions(path: Path, form: str, count: int) -> None:
-    text = "A man riding a red motor bike on dirt road {}."
-    files = {number: f"COCO_val2014_{number:012d}.jpg" for number in range(count)}
-    rows = [(number, turn, text.format(5 * number + turn)) for number in files for turn in range(5)]
-    with path.open("w", newline="") as file:
-        if form == "coco":
-            images = [{"id": n, "file_name": name, "width": 640, "height": 480} for n, name in files.items()]
-            annotations = [{"image_id": n, "id": 5 * n + turn, "caption": raw} for n, turn, raw in rows]
-            file.write(json.dumps({"images": images, "annotations": annotations}))
-        elif form == "karpathy":
-            sentences = [{"tokens": raw.split(), "raw": raw, "imgid": n, "sentid": n} for n, _, raw in rows]
-            images = [
-                {"cocoid": n, "filename": name, "split": "train", "sentences": sentences[5 * n : 5 * n + 5]}
-                for n, name in files.items()
-            ]
-            file.write(json.dumps({"images": images}))
-        elif form == "csv":
-            csv.writer(file).writerows([("image", "caption"), *((files[n], raw) for n, _, raw in rows)])
-        else:
-            file.writelines(f"{files[n]}#{turn}\t{raw}\n" for n, turn, raw in rows)
 
 
 def evict(files: list[Path]) -> None:
@@ -117,10 +92,6 @@ def move_bytes(files: list[Path], written: int, target: Path) -> None:
         os.fsync(file.fileno())
 
 
-def read_corpus(path: Path) -> None:
-    assign_splits(read_captions([path]), {})
-
-
 def measured(work: Callable[..., object], *arguments: Any) -> dict[str, float]:
     start, cpu_start = time.perf_counter(), time.process_time()
     work(*arguments)
@@ -148,19 +119,10 @@ def time_features(folder: Path, form: str, count: int) -> dict[str, Any]:
     return {"format": form, "images": count, "input_mb": input_mb, **ours, **others}
 
 
-def time_captions(folder: Path, form: str, count: int) -> dict[str, Any]:
-    path = folder / "captions"
-    in_fresh_process(make_captions, path, form, count)  # a child inherits its parent's peak memory
-    ours = in_fresh_process(measured, read_corpus, path)
-    return {"format": form, "images": count, "input_mb": path.stat().st_size / 1e6, **ours}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--images", type=int, default=4000, help="images with features: 0.6 MB of disk each")
-    parser.add_argument("--captioned", type=int, default=123_000, help="images with captions")
-    formats = FEATURE_FORMATS + CAPTION_FORMATS
-    parser.add_argument("--formats", nargs="+", choices=formats, default=formats)
+    parser.add_argument("--formats", nargs="+", choices=FEATURE_FORMATS, default=FEATURE_FORMATS)
     parser.add_argument("--folder", type=Path, help="scratch space on the disk to measure")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
@@ -168,17 +130,14 @@ def main() -> None:
     results = []
     for form in options.formats:
         with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-            if form in FEATURE_FORMATS:
-                results.append(time_features(Path(folder), form, options.images))
-            else:
-                results.append(time_captions(Path(folder), form, options.captioned))
+            results.append(time_features(Path(folder), form, options.images))
     if options.json:
         print(json.dumps(results, indent=2))
         return
     columns = ("images", "input_mb", "seconds", "cpu_seconds", "disk_seconds", "hash_seconds", "peak_mb")
     print(f"{'format':10}" + "".join(f"{column:>14}" for column in columns))
     for result in results:
-        cells = (f"{round(result[column], 1):,}" if column in result else "" for column in columns)
+        cells = (f"{round(result[column], 1):,}" for column in columns)
         print(f"{result['format']:10}" + "".join(f"{cell:>14}" for cell in cells))
 
 
