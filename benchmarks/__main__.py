@@ -14,6 +14,7 @@ SUITES = {
     "models": (["models"], {}),
     "other layouts and sizes": (["models", "--wide", "--precision", "auto"], {}),
     "a CPU without bf16": (["models", "butd-train", "--precision", "auto"], {"ONEDNN_MAX_CPU_ISA": "AVX2"}),
+    "a plain model": (["plain_model"], {}),
     "overheads": (["overheads"], {}),
     "preparation": (["preparation"], {}),
     "caption files": (["captions"], {}),

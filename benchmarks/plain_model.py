@@ -4,6 +4,7 @@ python -m benchmarks.plain_model [--precision bf16,fp32] [--json]
 
 Both sides read the same memory-mapped features through capsweep's loader, and take turns. The bare loop
 shuffles captions, pads each batch to its longest, and uses autocast, `cross_entropy` and fused Adam.
+On a CPU both use one thread, and times are processor time, so that other work on the machine does not count.
 """
 
 import argparse
@@ -75,12 +76,13 @@ def measure(width: int, precision: str, images: int) -> dict[str, object]:
         setup = replace(make_setup(Store(folder), settings, images), registry=registry)
         captions = len(read_sequences(setup.store, setup.inputs.sequences["train"]).images)
         sides = {"capsweep": capsweep_epoch(setup), "bare": bare_epoch(setup)}
+        clock = time.perf_counter if setup.device.type == "cuda" else time.process_time
         seconds = dict.fromkeys(sides, 0.0)
         for number in range(1 + _ROUNDS):  # the first warms up
             for name, epoch in sides.items():
-                started = time.perf_counter()
+                started = clock()
                 epoch()
-                seconds[name] += (time.perf_counter() - started) * bool(number)
+                seconds[name] += (clock() - started) * bool(number)
     rates = {
         f"{name}_captions_per_second": round(_ROUNDS * captions / spent) for name, spent in seconds.items()
     }
@@ -100,10 +102,10 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     tune_process()
-    for precision in options.precision.split(","):
-        for width in options.widths:
-            found = measure(width, precision, options.images)
-            print(json.dumps(found) if options.json else found, flush=True)
+    torch.set_num_threads(1)
+    cases = [(width, precision) for precision in options.precision.split(",") for width in options.widths]
+    found = [measure(width, precision, options.images) for width, precision in cases]
+    print(json.dumps(found) if options.json else "\n".join(map(str, found)))
 
 
 if __name__ == "__main__":
