@@ -1,6 +1,6 @@
 plugins: [my_idea.py]
 data: demo
-base: {size: tiny, gru.width: 64, train.max_epochs: 20}
+base: {size: tiny, gru.width: 64, train.max_epochs: 40, train.patience: 3}
 grid:
   model: [butd, gru]
   planning: [standard, interleave]

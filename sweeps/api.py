@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from search_spaces.file.overrides import Assignments
 
 WORKSPACE = "capsweep-workspace"
-FEATURE_WIDTH = 2048
+FEATURE_WIDTH, REGIONS = 2048, 36  # of the input that `check` makes up
 
 
 def run(
@@ -79,14 +79,21 @@ def plan(
     return frame
 
 
-def check(*plugins: str | Path, overrides: Assignments = (), feature_width: int = FEATURE_WIDTH) -> DataFrame:
+def check(
+    *plugins: str | Path,
+    overrides: Assignments = (),
+    feature_width: int = FEATURE_WIDTH,
+    regions: int = REGIONS,
+) -> DataFrame:
     """One row for each model, metric and tag set, with the contracts that it keeps. A fault raises."""
     import pandas as pd
 
     from sweeps.scheduling.plugin_checks import check_files
     from trainable.errors import PluginError
 
-    found = list(check_files([Path(path).expanduser() for path in plugins], overrides, feature_width))
+    found = list(
+        check_files([Path(path).expanduser() for path in plugins], overrides, feature_width, regions)
+    )
     if faults := [fault for _, _, fault in found if fault]:
         raise PluginError("\n".join(faults))
     return pd.DataFrame(

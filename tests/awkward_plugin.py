@@ -21,11 +21,15 @@ class Awkward(nn.Module):
         self.output.weight = self.embedding.weight
         self.register_buffer("offset", torch.randn(width))
         self.register_buffer("steps", torch.zeros((), dtype=torch.int64))
+        self.average = nn.Parameter(torch.zeros(width), requires_grad=False)
+        self.calls = 0
 
     def forward(self, regions, tokens):
-        image = self.norm(self.fixed(regions.mean())) + self.offset
+        image = self.norm(self.fixed(regions.mean())) + self.offset + self.average + self.calls / 100
         if self.training:
             self.steps = self.steps + 1
+            self.calls += 1
+            self.average.data.lerp_(self.seldom.bias.detach(), 0.5)
             image = image + self.seldom(image) if random.random() < 0.5 else image
         return self.output(self.gru(self.dropout(self.embedding(tokens)) + image[:, None])[0])
 

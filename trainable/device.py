@@ -21,11 +21,11 @@ def choose_device() -> torch.device:
 def choose_dtype(device: torch.device, precision: str) -> torch.dtype:
     """`auto` is bf16 only where the hardware multiplies it: emulated bf16 is slower than fp32."""
     if precision == "auto":
-        precision = "bf16" if _multiplies_bf16(device) else "fp32"
+        precision = "bf16" if multiplies_bf16(device) else "fp32"
     return torch.bfloat16 if precision == "bf16" else torch.float32
 
 
-def _multiplies_bf16(device: torch.device) -> bool:
+def multiplies_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "ALL").upper()

@@ -79,7 +79,7 @@ def number(key: str, value: float, sign: str = "") -> str:
     """In the papers' units."""
     headline = headline_of(key)
     if (decimals := headline.decimals) is None:  # a small score needs more, to show two digits
-        decimals = 3 if not 1e-7 < abs(value) < 0.01 else 1 - math.floor(math.log10(abs(value)))
+        decimals = 3 if not 1e-7 < abs(value) < 0.001 else 1 - math.floor(math.log10(abs(value)))
     return f"{value * headline.factor:{sign}.{decimals}f}"
 
 

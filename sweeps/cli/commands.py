@@ -125,12 +125,13 @@ def check(
     feature_width: Annotated[
         int, typer.Option(min=1, max=65_536, help="Of the made-up regions.")
     ] = api.FEATURE_WIDTH,
+    regions: Annotated[int, typer.Option(min=1, max=1024, help="Of each made-up image.")] = api.REGIONS,
 ) -> None:
     """Test your own models, metrics and tag sets."""
     from sweeps.scheduling.plugin_checks import check_files
 
     has_failed = False
-    for declared, contracts, fault in check_files(plugins, overrides or (), feature_width):
+    for declared, contracts, fault in check_files(plugins, overrides or (), feature_width, regions):
         if fault:
             print(f"Error: {fault}", file=sys.stderr)
         else:

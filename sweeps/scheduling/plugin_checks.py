@@ -1,14 +1,15 @@
 """Checks a user's code before anything is trained with it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from search_spaces.file.overrides import Assignments, parse_assignments
 from search_spaces.plan.planner import Planner
 from search_spaces.plan.trials import Plan
-from sweeps.scheduling.forecast import Forecaster
 from trainable.contracts.checking import check
+from trainable.contracts.samples import Sample
 from trainable.errors import InputError, PluginError
 from trainable.models.declaration import Model
 from trainable.plugins.declaration import Declaration
@@ -24,14 +25,17 @@ def check_plugins(planner: Planner, plan: Plan) -> None:
     examples = [trial for study in plan.studies if not study.is_done for trial in study.extremes]
     cells = [trial.settings for trial in (*due, *examples) if trial.models and trial.state != "finished"]
     used = {each.place + each.name for cell in cells for each in planner.registry.used_by(cell).plugins}
-    width = Forecaster(planner.sources, planner.registry).shape.feature_width
+    shape = planner.sources.shape
+    sample = Sample(
+        shape.feature_width, round(shape.regions), images=partial(planner.sources.pool, None, "val")
+    )
     for each in planner.registry.plugins:
         if each.place + each.name in used or (due and each.KIND == "metric" and each.name in plan.metrics):
-            check(each, cells, width)
+            check(each, cells, sample)
 
 
 def check_files(
-    files: Sequence[Path], overrides: Assignments, feature_width: int
+    files: Sequence[Path], overrides: Assignments, feature_width: int, regions: int
 ) -> Iterator[tuple[Declaration, list[str], str | None]]:
     """Each declaration, with the contracts that it keeps or else its fault. Models are at size small."""
     registry = Plugins(files).registry
@@ -43,6 +47,11 @@ def check_files(
         raise InputError(f"--set: {error}") from None
     for each in registry.plugins:
         try:
-            yield each, check(each, cells, feature_width), None
+            yield each, check(each, cells, Sample(feature_width, regions)), None
         except PluginError as error:
-            yield each, [], str(error)
+            # Where the user's own code raised, the fault may lie in the made-up input.
+            note = (
+                f" The input was made up, with {regions} regions of width {feature_width} and invented ids."
+            )
+            is_raised = error.__cause__ is not None and not isinstance(error.__cause__, InputError)
+            yield each, [], f"{str(error).rstrip('.')}." + note * is_raised

@@ -85,7 +85,7 @@ def test_an_edit_retrains_or_rescores_only_what_it_reaches_and_plan_says_so(mine
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_a_model_resumes_bit_for_bit_and_stores_its_frozen_weights_once(mine, monkeypatch, precision):
+def test_a_model_resumes_bit_for_bit_with_all_that_it_changes_by_itself(mine, monkeypatch, precision):
     base = {"model": "awkward", "train.max_epochs": 3, "train.precision": precision, "self_critical": "mean"}
     file = mine(base=base | {"self_critical.max_epochs": 1}, checkpoint_seconds=1e-9)
     whole, save = run_here(file, "whole").plan.trials, Checkpoints.save
@@ -105,10 +105,15 @@ def test_a_model_resumes_bit_for_bit_and_stores_its_frozen_weights_once(mine, mo
         assert weights(resumed) == weights(unbroken, "whole") and resumed.scores() == unbroken.scores()
 
     arrays, record = Store("whole").read_arrays(weights_path(whole[0].models[0])), whole[0].record
-    assert arrays["network.steps"] == record.best["step"]  # the buffers are those of the best epoch
+    assert arrays["network.average"].any()  # it is frozen, but the model itself changes it
+    assert (
+        arrays["network.steps"] == arrays["network.calls"] == record.best["step"]
+    )  # the buffers are those of the best epoch
     assert arrays["network.norm.running_mean"].any()
     assert not {"network.fixed.weight", "network.output.weight"} & arrays.keys()
-    assert len(Store("whole").names(FROZEN)) == 1
+    assert (
+        Store("whole").read_arrays(weights_path(whole[1].models[1]))["network.calls"] >= record.best["step"]
+    )
 
 
 def test_stored_code_runs_only_for_caption_and_only_when_it_is_trusted(mine):
@@ -214,7 +219,8 @@ def test_an_error_names_the_users_line_and_spoils_no_other_trial(mine):
         ("        if self.training:", "        if self.steps == 3 and self.gru.hidden_size == 6:\n"
          "            torch.set_grad_enabled(False); raise SystemExit('late')\n        if self.training:"),
         ("    return [f", "    assert 'circle' not in words and len(words) < 8\n    return [f"),
-        ("    return abs", "    assert len(references) < 5\n    return abs"),
+        ("    return abs", "    assert next(CALLS) < 16  # which the check does not reach\n    return abs"),
+        ("", "CALLS = __import__('itertools').count()\n"),
     ]  # fmt: skip
     grid = [
         {"model": "awkward", "awkward.width": [5, 6, 8]},
@@ -224,9 +230,9 @@ def test_an_error_names_the_users_line_and_spoils_no_other_trial(mine):
     trials = run_here(mine(*edits, grid=grid)).plan.trials
     assert [trial.state for trial in trials] == ["failed", "failed", "finished", "failed", "finished"]
     assert trials[0].record.failure == f"{Path('mine.py').resolve()}, line 15: AssertionError: too narrow"
-    assert "mine.py, line 29: SystemExit: late" in trials[1].record.failure
-    assert "mine.py, line 44: AssertionError" in trials[3].record.failure
-    assert "mine.py, line 38: AssertionError" in trials[4].missing()["Gap"]
+    assert "mine.py, line 31: SystemExit: late" in trials[1].record.failure
+    assert "mine.py, line 48: AssertionError" in trials[3].record.failure
+    assert "mine.py, line 42: AssertionError" in trials[4].missing()["Gap"]
     (alone,) = run_here(mine(plugins=[], metrics=["cider"]), "alone").plan.trials
     assert (trials[4].key, weights(trials[4])) == (alone.key, weights(alone, "alone"))
 

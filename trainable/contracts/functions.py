@@ -1,33 +1,41 @@
 """The contracts of metrics and tag sets. Each call's result is checked where it is made, in any run."""
 
+import inspect
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from trainable.contracts.samples import SENTENCES
+from trainable.contracts.samples import SENTENCES, Sample
 from trainable.errors import PluginError
 from trainable.metrics.declaration import DeclaredMetric
 from trainable.metrics.inputs import Evaluation, MetricOptions, Outputs
 from trainable.syntax.tag_sets import TagSet
+from trainable.text.tokenizer import tokenize
 
 
-def check_metric(declared: DeclaredMetric) -> list[str]:
+def check_metric(declared: DeclaredMetric, sample: Sample) -> list[str]:
     """The names of the contracts, which all hold. A broken one raises PluginError."""
     from PIL import Image
 
-    texts = [sentence.text for sentence in SENTENCES]
-    references = [[f"{text.capitalize()}.", *texts[:image]] for image, text in enumerate(texts)]
-    pixels = np.random.default_rng(0).integers(256, size=(len(texts), 48, 64, 3), dtype=np.uint8)
+    known = {image.id: list(image.captions) for image in sample.images()[: len(SENTENCES)]} or {
+        str(image): [f"{sentence.text.capitalize()}.", *(other.text for other in SENTENCES[:image])]
+        for image, sentence in enumerate(SENTENCES)
+    }
+    texts = [" ".join(tokenize(references[0])) for references in known.values()]
+    noise = np.random.default_rng(0).integers(256, size=(len(known), 48, 64, 3), dtype=np.uint8)
+    pixels = dict(zip(known, noise, strict=True))
 
     def scores(captions: list[str]) -> Any:
-        ids = list(map(str, range(len(texts))))
-        evaluation = Evaluation(ids, references, photograph=lambda image: Image.fromarray(pixels[int(image)]))
-        found = declared.build().statistics(
-            evaluation, Outputs([[each] for each in captions]), MetricOptions()
+        evaluation = Evaluation(
+            [*known], [*known.values()], None, lambda image: Image.fromarray(pixels[image])
         )
-        return found[declared.name]
+        outputs = Outputs([[caption] for caption in captions])
+        return declared.build().statistics(evaluation, outputs, MetricOptions())[declared.name]
 
+    if np.isnan(scores(texts)).all() and not re.search("return|lambda", _source(declared)):
+        raise PluginError(f"{declared.place}: the metric {declared.name} gives no score. It has no `return`.")
     if not np.allclose(scores(texts[::-1]), scores(texts[::-1]), rtol=1e-4, atol=0, equal_nan=True):
         raise PluginError(
             f"{declared.place}: the metric {declared.name} gives other scores when it is called again."
@@ -40,6 +48,11 @@ def check_metric(declared: DeclaredMetric) -> list[str]:
             f"{cause}. The caption was empty, as a model's can be. Give it a score, or None."
         ) from error
     return ["one number for each image", "repeatable", "empty captions"]
+
+
+def _source(declared: DeclaredMetric) -> str:
+    function = declared.load()
+    return inspect.getsource(function) if inspect.isfunction(function) else "return"
 
 
 def check_tag_set(declared: TagSet) -> list[str]:

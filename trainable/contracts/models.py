@@ -1,13 +1,14 @@
 """The contracts of a model. A model that broke one would train, and its scores would be wrong."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from trainable.contracts.samples import SENTENCES
-from trainable.device import full_precision, seed_generators
+from trainable.contracts.samples import SENTENCES, Sample
+from trainable.device import choose_device, choose_dtype, full_precision, seed_generators
 from trainable.errors import PluginError
 from trainable.keys import key_of
 from trainable.models.building import build_model
@@ -15,7 +16,7 @@ from trainable.models.declaration import Model
 from trainable.models.inputs import Regions, Sequences
 from trainable.models.protocol import Captioner
 from trainable.models.tensors import (
-    copy_of_buffers,
+    SideState,
     frozen_parameters,
     load_tensors,
     place,
@@ -24,48 +25,52 @@ from trainable.models.tensors import (
 from trainable.plugins.importing import blaming
 from trainable.preparation.preparer import fit_vocabulary
 from trainable.settings.definitions import MODEL_SETTINGS, Settings
-from trainable.text.vocabulary import END, PAD, SPECIALS, START, fit_words
+from trainable.text.vocabulary import END, PAD, SPECIALS, START, WORD_MARK, Vocabulary
 from trainable.training.gradnorm import GradNorm
 
 _CPU = torch.device("cpu")
-_REGIONS, _LENGTHS = (9, 4, 6), ((7, 3), (4, 6), (5, 7))  # of each image, and of its two sequences
+_LENGTHS = ((7, 3), (4, 6), (5, 7))  # of each image's two sequences
 _ROUNDING = 2e-4  # of the logits' spread: what another order of sums can change in fp32
 _passed: dict[str, list[str]] = {}
 
 
-def check_model(declared: Model, settings: Settings, feature_width: int) -> list[str]:
+def check_model(declared: Model, settings: Settings, sample: Sample) -> list[str]:
     """The names of the contracts, which all hold. A broken one raises PluginError."""
-    shaping = {name: settings.used.get(name) for name in (*MODEL_SETTINGS, *settings.own, "train.precision")}
-    key = key_of(
-        declared.name, declared.origin and declared.origin.code, shaping | {"vocab": None}, feature_width
-    )
-    if key not in _passed:
+    shaping = [settings.used.get(name) for name in (*MODEL_SETTINGS, "train.precision")], settings.own
+    shapes = sample.feature_width, sample.regions, sample.has_padding, len(sample.vocabulary or ())
+    if (
+        key := key_of(declared.name, declared.origin and declared.origin.code, shaping, shapes)
+    ) not in _passed:
         with blaming(declared.place), full_precision(_CPU):
-            _passed[key] = _Subject(declared, settings, feature_width).check()
+            _passed[key] = _Subject(declared, settings, sample).check()
     return _passed[key]
 
 
+def _made_up_vocabulary(declared: Model, settings: Settings) -> Vocabulary:
+    if declared.tokenizer is not None:
+        vocabulary = fit_vocabulary(declared, settings, [sentence.words for sentence in SENTENCES])
+    else:
+        count = settings.words_max if settings.vocab == "word" else settings.vocab
+        vocabulary = Vocabulary(tuple(f"{WORD_MARK}word{number}" for number in range(min(count, 10_000))))
+    return replace(vocabulary, tags=("NOUN", "VERB"))
+
+
 class _Subject:
-    def __init__(self, declared: Model, settings: Settings, feature_width: int) -> None:
-        self._declared, self._settings, self._feature_width = declared, settings, feature_width
-        words = [sentence.words for sentence in SENTENCES]
-        has_own = declared.tokenizer is not None
-        vocabulary = fit_vocabulary(declared, settings, words) if has_own else fit_words(words, 100, 1)
-        self._vocabulary = replace(vocabulary, tags=("NOUN", "VERB"))
+    def __init__(self, declared: Model, settings: Settings, sample: Sample) -> None:
+        self._declared, self._settings, self._sample = declared, settings, sample
+        self._vocabulary = sample.vocabulary or _made_up_vocabulary(declared, settings)
         self._model = self._built(seed=0)
+        self._side_state = SideState(self._model)
         if not trained_parameters(self._model):
             raise self._broken("has no parameter to train")
         for parameter in trained_parameters(self._model).values():
             # A gate that starts at zero would hide what is behind it.
             spread = float(parameter.detach().std()) if parameter.numel() > 1 else 0.0
             parameter.detach().add_(torch.randn_like(parameter), alpha=0.2 * (spread or 1))
-        real = torch.arange(max(_REGIONS)) < torch.tensor(_REGIONS)[:, None]
-        corners = torch.rand(*real.shape, 2) / 2
-        parts = (
-            torch.randn(*real.shape, feature_width),
-            torch.cat([corners, corners + 0.1 + corners.flip(2) / 2], 2),
-        )
-        self._regions = Regions(parts[0] * real[..., None], parts[1] * real[..., None], real)
+        shape = len(_LENGTHS), min(sample.regions, settings.regions_max or sample.regions)
+        corners = torch.rand(*shape, 2) / 2
+        boxes = torch.cat([corners, corners + 0.1 + corners.flip(2) / 2], 2)
+        self._regions = Regions(torch.randn(*shape, sample.feature_width), boxes, None)
         self._tokens = self._drawn_tokens()
 
     def check(self) -> list[str]:
@@ -78,7 +83,7 @@ class _Subject:
             "gradients": self._trains,
             "save and load": self._survives_saving,
         }
-        if self._settings.train_precision != "fp32":
+        if choose_dtype(choose_device(), self._settings.train_precision) == torch.bfloat16:
             contracts["bf16"] = self._trains_in_bf16
         for contract in contracts.values():
             self._model.eval()
@@ -89,6 +94,8 @@ class _Subject:
         first = self._logits(self._regions, self._tokens)
         if not first.isfinite().any(-1).all() or first.isnan().any():
             raise self._broken("gives logits that are not finite")
+        if (first >= 0).all() and torch.isclose(first[:, :, 0].sum(-1), torch.ones(())).all():
+            raise self._broken("gives probabilities. Give the logits, without a softmax")
         self._compare(
             first,
             self._logits(self._regions, self._tokens),
@@ -97,18 +104,19 @@ class _Subject:
         )
 
     def _does_not_peek(self) -> None:
-        other, buffers = self._tokens.clone(), copy_of_buffers(self._model)
+        other, state = self._tokens.clone(), self._side_state.copy(only_changed=False)
         other[..., 3:] = self._drawn_tokens()[..., 3:]
         for is_training in (False, True):
             self._model.train(is_training)
             for module in self._model.modules():
-                if hasattr(module, "running_mean"):  # batch norm is allowed its statistics of the batch
+                # Batch norm is allowed its statistics, and routing may reorder dropout's random numbers.
+                if hasattr(module, "running_mean") or "Dropout" in type(module).__name__:
                     module.eval()
             found = []
             for tokens in (self._tokens, other):
                 seed_generators(0, _CPU)
                 found.append(self._logits(self._regions, tokens)[:, :, :3])
-                load_tensors(self._model, buffers)
+                load_tensors(self._model, state)
             self._compare(
                 found[0],
                 found[1],
@@ -117,7 +125,7 @@ class _Subject:
             )
 
     def _ignores_its_batch(self) -> None:
-        alone = self._logits(self._image(0, max(_REGIONS)), self._tokens[:1, :1])
+        alone = self._logits(self._image(0), self._tokens[:1, :1])
         self._compare(
             self._logits(self._regions, self._tokens)[:1, :1],
             alone,
@@ -126,18 +134,24 @@ class _Subject:
         )
 
     def _ignores_padding(self) -> None:
-        whole, steps = self._logits(self._regions, self._tokens), _LENGTHS[1][0]
         self._compare(
-            whole[1:2],
-            self._logits(self._image(1, _REGIONS[1]), self._tokens[1:2]),
-            "depends on padding: an image's logits change with the number of padded regions. "
-            "Leave out those where regions.mask is false, as regions.mean() does",
-        )
-        self._compare(
-            whole[:1, 1:, :3],
-            self._logits(self._image(0, max(_REGIONS)), self._tokens[:1, 1:, :steps]),
+            self._logits(self._regions, self._tokens)[:1, 1:, :3],
+            self._logits(self._image(0), self._tokens[:1, 1:, :4]),
             "depends on padding: a caption's logits change with the number of steps after them",
         )
+        regions, slots = self._regions, self._regions.features.shape[1]
+        kept = -(-2 * slots // 3)
+        real = torch.arange(slots) < torch.tensor([[slots], [kept], [slots]])
+        assert regions.boxes is not None
+        padded = Regions(regions.features * real[..., None], regions.boxes * real[..., None], real)
+        # A model for a grid of one size may fail on fewer regions, and no harm is done if it never gets them.
+        with suppress(*[] if self._sample.has_padding else [RuntimeError, ValueError, AssertionError]):
+            self._compare(
+                self._logits(padded, self._tokens)[1:2],
+                self._logits(self._image(1, kept), self._tokens[1:2]),
+                "depends on padding: an image's logits change with the number of padded regions. "
+                "Leave out those where regions.mask is false, as regions.mean() does",
+            )
 
     @torch.no_grad()
     def _decodes_as_it_trains(self) -> None:
@@ -151,8 +165,8 @@ class _Subject:
             self._compare(
                 forced[:, :, position][real],
                 model.output_layer(1)(hidden).view(*real.shape, -1)[real],
-                f"decodes otherwise than it trains: at step {position + 1}, the logits of `step` are not "
-                "those of the whole caption. All that it remembers must be in the state",
+                f"decodes otherwise than it trains: at step {position + 1}, its logits are not those of the "
+                "whole caption. Either it peeks at later tokens, or `step` leaves something out of the state",
             )
             # A beam reorders its hypotheses.
             tokens, forced, state = tokens.flip(1), forced.flip(1), [part[swapped] for part in state]
@@ -179,7 +193,7 @@ class _Subject:
 
     def _survives_saving(self) -> None:
         model, loaded = self._model, self._built(seed=1).eval()
-        load_tensors(loaded, trained_parameters(model) | frozen_parameters(model) | copy_of_buffers(model))
+        load_tensors(loaded, trained_parameters(model) | frozen_parameters(model) | self._side_state.copy())
         self._compare(
             self._logits(self._regions, self._tokens),
             self._logits(self._regions, self._tokens, loaded),
@@ -201,7 +215,7 @@ class _Subject:
     def _built(self, seed: int) -> Captioner:
         self._declared.load()
         seed_generators(seed, _CPU)
-        return build_model(self._declared, self._settings, self._vocabulary, self._feature_width)
+        return build_model(self._declared, self._settings, self._vocabulary, self._sample.feature_width)
 
     def _drawn_tokens(self) -> Tensor:
         lengths = torch.tensor(_LENGTHS)[..., None]
@@ -209,7 +223,7 @@ class _Subject:
         tokens = torch.randint(len(SPECIALS), len(self._vocabulary), (*lengths.shape[:2], len(steps)))
         return tokens.where(steps > 0, START).where(steps != lengths, END).where(steps <= lengths, PAD)
 
-    def _image(self, image: int, slots: int) -> Regions:
+    def _image(self, image: int, slots: int | None = None) -> Regions:
         regions = self._regions
         assert regions.boxes is not None
         return Regions(regions.features[None, image, :slots], regions.boxes[None, image, :slots], None)

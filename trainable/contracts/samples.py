@@ -1,6 +1,11 @@
-"""The made-up captions that the checks use."""
+"""The input that the checks use. It is made up, in the shape of the real data where that is known."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from trainable.corpus.captions import CaptionedImage
 from trainable.syntax.sentence import Sentence
+from trainable.text.vocabulary import Vocabulary
 
 
 def _parsed(words: str, upos: str, heads: str, deprels: str) -> Sentence:
@@ -24,3 +29,12 @@ SENTENCES = (
     _parsed("a man in a t-shirt", "DET NOUN ADP DET NOUN", "2 0 5 5 2", "det root case det nmod"),
     _parsed("snow", "NOUN", "0", "root"),
 )
+
+
+@dataclass(frozen=True)
+class Sample:
+    feature_width: int
+    regions: int = 36
+    has_padding: bool = False  # true if the images are known to differ in their number of regions
+    vocabulary: Vocabulary | None = None
+    images: Callable[[], Sequence[CaptionedImage]] = tuple  # some real ones, for metrics

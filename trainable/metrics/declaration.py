@@ -1,5 +1,6 @@
 """`@capsweep.metric`, and how a user's function becomes a metric."""
 
+import inspect
 import math
 import numbers
 from collections.abc import Callable, Sequence
@@ -65,6 +66,11 @@ def metric(
     return register
 
 
+def _takes_references(function: Callable[..., Any]) -> bool:
+    second = [*inspect.signature(function).parameters][1:2]
+    return required_parameters(function) == 2 or any(name.startswith("ref") for name in second)
+
+
 class FunctionMetric(Metric):
     """Only `statistics` runs the user's code."""
 
@@ -83,7 +89,7 @@ class FunctionMetric(Metric):
         function, captions = self.declared.load(), list(outputs.best)
         references = [list(texts) for texts in evaluation.references]  # copies, which the function may change
         with blaming(self.declared.place):
-            if required_parameters(function) == 2:
+            if _takes_references(function):
                 values = list(map(function, captions, references))
             else:
                 cache: dict[Any, Any] = evaluation.shared.setdefault(self.declared.origin, {})

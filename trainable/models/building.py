@@ -1,5 +1,8 @@
 """From a model's declaration and a cell's settings to its network."""
 
+from torch.nn.parameter import is_lazy
+
+from trainable.errors import PluginError
 from trainable.models.declaration import Model
 from trainable.models.own_settings import constructor_parameters
 from trainable.models.plain import PlainCaptioner
@@ -19,7 +22,12 @@ def build_model(model: Model, settings: Settings, vocabulary: Vocabulary, featur
         **model.arguments(settings),
     }
     wanted = constructor_parameters(network)
-    built = network(**{name: value for name, value in arguments.items() if name in wanted}).float()
+    built = network(**{name: value for name, value in arguments.items() if name in wanted})
+    if any(map(is_lazy, built.parameters())):
+        raise PluginError(
+            f"{model.place}: lazy layers have no weights to store yet. Give each layer its input size."
+        )
+    built.float()
     captioner = built if isinstance(built, Captioner) else PlainCaptioner(built, len(vocabulary), model.place)
     captioner.is_replayable = model.origin is None
     return captioner

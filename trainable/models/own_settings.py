@@ -48,7 +48,7 @@ def own_settings(network: type) -> dict[str, OwnSetting]:
                 f"{', '.join(SUPPLIED)}."
             )
         if kind is parameter.empty:
-            kind = type(default)
+            kind = int | float if type(default) is int and default == 0 else type(default)  # as in dropout=0
         try:
             schema = TypeAdapter(kind | None if default is None else kind).json_schema()
             found[name] = OwnSetting(schema=schema, default=own_value(schema, default))

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trainable.device import multiplies_bf16
 from trainable.errors import PluginError
 from trainable.models.inputs import Regions, Sequences
 from trainable.models.packing import Packing
@@ -84,6 +85,9 @@ class PlainCaptioner(Captioner):
         with ExitStack() as stack:
             is_reduced = self.precision != torch.float32
             stack.enter_context(torch.autocast(self.device.type, torch.bfloat16, enabled=is_reduced))
+            if is_reduced and self.device.type == "cpu" and not multiplies_bf16(self.device):
+                stack.callback(setattr, torch.backends.mkldnn, "enabled", torch.backends.mkldnn.enabled)
+                torch.backends.mkldnn.enabled = False  # type: ignore[assignment]  # its LSTM would refuse
             if self.device.type == "cuda" and torch.is_grad_enabled() and not self.training:
                 # Self-critical training runs without dropout, and cuDNN's RNNs then have no backward pass.
                 stack.enter_context(torch.backends.cudnn.flags(enabled=False))
@@ -125,7 +129,8 @@ def _by_sequence(encoded: Encoded, sequences: Sequences) -> tuple[Regions, Tenso
     real = sequences.real.flatten(0, 1)
     rows = real[:, 0].nonzero()[:, 0]
     tokens = sequences.inputs.reshape(real.shape).where(real, 0)  # no model reads an end token
-    return _regions(encoded, rows // sequences.shape[1]), tokens[rows], real[rows]
+    steps = int(real.sum(1).max())
+    return _regions(encoded, rows // sequences.shape[1]), tokens[rows, :steps], real[rows, :steps]
 
 
 def _shape(value: Any) -> str:

@@ -6,6 +6,7 @@ leaves out the statements that serve only the others. Whatever might have a side
 
 import ast
 import hashlib
+import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -14,6 +15,11 @@ from trainable.plugins.source import Source
 
 # With these, code can reach a definition without spelling its name.
 _DYNAMIC = {"globals", "vars", "locals", "eval", "exec", "modules", "__subclasses__", "__init_subclass__"}
+# Calls that build a constant, and change nothing.
+_HARMLESS = re.compile(
+    r"(frozen)?set|dict|list|tuple|sorted|open|(pathlib\.)?Path|re\.compile|json\.loads?|os\.path\.\w+"
+    r"|.*\.(read|read_text|split|splitlines|strip|lower|resolve|with_name)"
+)
 _SCRIPT_GUARD = "__name__ == '__main__'"
 
 
@@ -36,7 +42,15 @@ def fingerprint(source: Source, line: int, other_lines: Collection[int]) -> str:
         others = [each for each in statements if each.binds and any(at in each.lines for at in other_lines)]
         spare = {each for each in _needed(others, statements) if each.binds and line not in each.lines}
         statements = _needed([each for each in statements if each not in spare], statements)
+        code = [*(each.text for each in statements), *(texts[name] for name in texts if name.endswith(".py"))]
+        spelled = {name for text in code for name in re.split(r"""['"/]""", text)}
+        texts = {name: texts[name] for name in texts if _may_be_read(name, spelled)}
     return key_of([each.text for each in statements], texts)
+
+
+def _may_be_read(file: str, spelled: set[str]) -> bool:
+    """A data file that lies beside the plugin is there because some text names it."""
+    return file.endswith(".py") or "/" in file or file in spelled
 
 
 def _text(source: Source, name: str) -> str:
@@ -97,8 +111,9 @@ def _bound(node: ast.stmt, own: set[str]) -> frozenset[str]:
         return frozenset([node.name] * (not is_listed))
     if isinstance(node, ast.Assign | ast.AnnAssign):
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-        has_call = any(isinstance(each, ast.Call) for each in ast.walk(node))
-        if not has_call and all(isinstance(target, ast.Name) for target in targets):
+        calls = [ast.unparse(each.func) for each in ast.walk(node) if isinstance(each, ast.Call)]
+        is_harmless = all(_HARMLESS.fullmatch(call) and call not in own for call in calls)
+        if is_harmless and all(isinstance(target, ast.Name) for target in targets):
             return _names(targets)
     return frozenset()
 

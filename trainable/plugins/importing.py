@@ -14,6 +14,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from trainable.errors import InputError, PluginError
+from trainable.plugins.guards import refusing_patches, watch_files
 from trainable.plugins.isolation import keeping_globals
 from trainable.store import Store
 from trainable.workspace.folders import local_folder
@@ -54,15 +55,35 @@ def plugin_modules(origin: Origin) -> list[ModuleType]:
     _folders[Path(sys.modules[root].__path__[0])] = path.parent
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
+        watch_files(users_file, _is_partial)
     if entry not in sys.modules:
-        with blaming(origin.path), keeping_globals(), redirect_stdout(sys.stderr):
-            importlib.import_module(entry)
+        if any(b"torch" in file.read_bytes() for file in Path(sys.modules[root].__path__[0]).rglob("*.py")):
+            importlib.import_module("torch")  # first, so that its state can be restored
+        try:
+            with (
+                blaming(origin.path),
+                keeping_globals(),
+                redirect_stdout(sys.stderr),
+                refusing_patches(users_file),
+            ):
+                importlib.import_module(entry)
+        except InputError as error:
+            sys.modules.pop(entry, None)
+            raise error if isinstance(error, PluginError) else PluginError(f"{path}: {error}") from None
     return [module for name, module in list(sys.modules.items()) if f"{name}.".startswith(f"{entry}.")]
 
 
 def users_file(copy: str) -> Path | None:
     folder = next((each for each in Path(copy).parents if each in _folders), None)
     return folder and _folders[folder] / Path(copy).relative_to(folder)
+
+
+def _is_partial(folder: Path) -> bool:
+    """Only a package is copied whole."""
+    inside = [each for each in (folder, *folder.parents) if users_file(str(each))]
+    return (folder in _folders or bool(inside)) and not any(
+        (each / "__init__.py").exists() for each in inside
+    )
 
 
 def located(error: BaseException) -> str | None:
@@ -87,6 +108,8 @@ def blaming(place: str) -> Iterator[None]:
 
 
 def _text(error: BaseException) -> str:
+    if isinstance(error, FileNotFoundError) and (file := users_file(str(error.filename))) and file.exists():
+        return f"{file} was not copied with the plugin. Spell out its name, or use a package folder."
     return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
 
 

@@ -57,12 +57,14 @@ def read_source(path: Path) -> Source:
             if size > MAX_BYTES or len(files) == MAX_FILES:
                 raise InputError(
                     f"The plugin {path} passes the limit of {MAX_FILES:,} files or {MAX_BYTES // 10**6} MB "
-                    f"at {name}. Keep data and pretrained weights outside it."
+                    f"at {name}. Keep large files elsewhere, and give their absolute paths."
                 )
             files[name] = file.read_bytes()
             if file.suffix == ".py":
                 tree = _parsed(file, files[name])
                 waiting += [*_imported(tree, path), *_opened(tree, file.parent)]
+                if file.name == "__init__.py":
+                    waiting.append(file.parent)
     return Source(path, dict(sorted(files.items())))
 
 
@@ -90,19 +92,29 @@ def _imported(tree: ast.Module, plugin: Path) -> Iterator[Path]:
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and (node.level == 0 or plugin.is_file()):
             names += [f"{node.module or ''}.{alias.name}".lstrip(".") for alias in node.names]
-    for first, second, *_ in (f"{name}.__init__".split(".") for name in names):
-        folder = plugin.parent / first
-        if first not in _NEVER_BESIDE:
-            is_package = any((folder / f"{name}.py").is_file() for name in ("__init__", second))
-            yield folder if is_package else plugin.parent / f"{first}.py"
+    for parts in (name.split(".") for name in names):
+        if parts[0] not in _NEVER_BESIDE:
+            yield plugin.parent / f"{parts[0]}.py"
+            if (plugin.parent / parts[0] / "__init__.py").is_file():
+                yield plugin.parent / parts[0]
+            else:  # a folder of modules, which may also hold data
+                yield from (plugin.parent / f"{'/'.join(parts[:end])}.py" for end in range(2, len(parts) + 1))
+                yield from (
+                    plugin.parent.joinpath(*parts[:end], "__init__.py") for end in range(2, len(parts) + 1)
+                )
+
+
+def _spelled_names(tree: ast.AST) -> set[str]:
+    """Each part of each text that could be a path, as in `HERE / "lists" / "colours.txt"`."""
+    texts = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    return {part for text in texts if isinstance(text, str) for part in text.split("/")}
 
 
 def _opened(tree: ast.Module, folder: Path) -> Iterator[Path]:
-    nodes = list(ast.walk(tree))
-    if any(isinstance(node, ast.Name) and node.id == "__file__" for node in nodes):
-        texts = {node.value for node in nodes if isinstance(node, ast.Constant) and type(node.value) is str}
-        # The name alone is enough, as in `Path(__file__).parent / "lists" / "colours.txt"`.
-        beside = {entry.name: entry for entry in folder.iterdir()}
-        for text in sorted(texts):
-            if (first := text.partition("/")[0]) in beside:
-                yield beside[first]
+    def named(parent: Path) -> list[Path]:
+        entries = [entry for entry in sorted(parent.iterdir()) if entry.name in names]
+        return [path for entry in entries for path in (entry.is_dir() and named(entry)) or [entry]]
+
+    if any(isinstance(node, ast.Name) and node.id == "__file__" for node in ast.walk(tree)):
+        names = _spelled_names(tree)
+        yield from named(folder)

@@ -29,7 +29,7 @@ class RegionLoader:
         self._starts = store.offsets[rows]
         self._counts = np.minimum(store.offsets[rows + 1] - self._starts, most or np.iinfo(np.int64).max)
         self.max_regions = int(self._counts.max())
-        self._min_regions = int(self._counts.min())
+        self.min_regions = int(self._counts.min())
         self.feature_width: int = self._features.shape[1]
         self.device, self.dtype = device, dtype
 
@@ -45,7 +45,7 @@ class RegionLoader:
         if not features.is_cuda and self.dtype == torch.bfloat16:
             features = features.float()  # two vectorised conversions beat the direct one, which is not
         boxes = None if self._boxes is None else self._gather(self._boxes, spans, slots, torch.float32)
-        real = None if self._min_regions == slots else self.send(np.arange(slots) < counts[:, None])
+        real = None if self.min_regions == slots else self.send(np.arange(slots) < counts[:, None])
         return Regions(features.to(self.dtype), boxes, real)
 
     def send(self, array: NDArray[Any]) -> Tensor:

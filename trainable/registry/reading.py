@@ -50,7 +50,9 @@ def _described(source: Source, cache: Store) -> list[dict[str, Any]]:
     allow(origin, cache)
     found = [(each, module) for module in plugin_modules(origin) for each in declared_in(Declaration, module)]
     if not found:
-        hint = " Its __init__.py must import the modules that do." * source.path.is_dir()
+        hint = " List the file that does under plugins."
+        if source.path.is_dir():
+            hint = " Its __init__.py must import the modules that do."
         raise PluginError(
             f"{source.path} declares nothing with @capsweep.model, @capsweep.metric or "
             f"@capsweep.tag_set.{hint}"

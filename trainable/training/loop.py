@@ -14,14 +14,14 @@ from trainable.device import seed_generators
 from trainable.errors import DivergedError
 from trainable.keys import seed_of
 from trainable.models.protocol import Captioner
-from trainable.models.tensors import copy_of_buffers, load_tensors
+from trainable.models.tensors import SideState, load_tensors
 from trainable.training.checkpoints import Checkpoints
 from trainable.training.objective import Objective
 from trainable.training.optimizer import FlatAdam, learning_rate
 from trainable.workspace.records import LEAST_SCORE, Epoch, best_epoch
 
 _REPORT_SECONDS = 5.0
-_BUFFER, _BEST_BUFFER = "buffer.", "best_buffer."  # how their names start in a checkpoint
+_SIDE, _BEST_SIDE = "side.", "best_side."  # how the names of a side state start in a checkpoint
 
 
 @dataclass(frozen=True)
@@ -61,25 +61,26 @@ class Training:
         self._model, self._optimizer, self._objective = model, optimizer, objective
         self._schedule, self._validate, self._checkpoints = schedule, validate, checkpoints
         self._sums = optimizer.weights.new_zeros(len(objective.names))  # of this epoch's figures
+        self._side_state = SideState(model)
         self.position = Position()
         self.best_weights = torch.empty(0)
-        self._best_buffers: dict[str, Tensor] = {}
+        self._best_side_state: dict[str, Tensor] = {}
         if saved := checkpoints.latest():
             tensors, facts = saved
             optimizer.load(tensors)
             for name, own in (objective.state() | {"sums": self._sums}).items():
                 own.copy_(tensors[name])
             self.position, self.best_weights = Position(**facts), tensors.get("best", tensors["weights"])
-            load_tensors(model, _with_prefix(tensors, _BUFFER))
-            self._best_buffers = _with_prefix(tensors, _BEST_BUFFER)
+            load_tensors(model, _with_prefix(tensors, _SIDE))
+            self._best_side_state = _with_prefix(tensors, _BEST_SIDE)
 
     @property
     def parameters(self) -> int:
         return sum(parameter.numel() for parameter in self._model.parameters())
 
     def named_best_weights(self) -> dict[str, NDArray[Any]]:
-        """With the buffers of that epoch, and without frozen parameters."""
-        tensors = self._optimizer.by_name(self.best_weights) | self._best_buffers
+        """With the side state of that epoch, and without unchanged frozen parameters."""
+        tensors = self._optimizer.by_name(self.best_weights) | self._best_side_state
         return {name: tensor.numpy() for name, tensor in tensors.items()}
 
     def validate_start(self) -> None:
@@ -148,7 +149,7 @@ class Training:
         entry["last"] = int(position.epoch >= schedule.max_epochs or has_stalled)
         if not waited:
             self.best_weights = self._optimizer.weights.to("cpu", copy=True)
-            self._best_buffers = copy_of_buffers(self._model)
+            self._best_side_state = self._side_state.copy()
         position.batch, position.seconds = 0, 0.0
         self._sums.zero_()
 
@@ -157,8 +158,8 @@ class Training:
         tensors = self._optimizer.state() | self._objective.state() | {"sums": self._sums}
         if not position.history or best_epoch(position.history)["step"] != position.step:
             tensors["best"] = self.best_weights
-        for prefix, buffers in ((_BUFFER, copy_of_buffers(self._model)), (_BEST_BUFFER, self._best_buffers)):
-            tensors |= {prefix + name: buffer for name, buffer in buffers.items()}
+        for prefix, state in ((_SIDE, self._side_state.copy()), (_BEST_SIDE, self._best_side_state)):
+            tensors |= {prefix + name: tensor for name, tensor in state.items()}
         self._checkpoints.save(position.step, tensors, vars(position))
 
 

@@ -83,8 +83,8 @@ class TrialSetup:
         seed_generators(seed_of("weights", self.settings.seed), self.device)
         model = build_model(declared, self.settings, self.layout.vocabulary, self.feature_width)
         if model_key is not None:
-            load_tensors(model, self.store.read_arrays(weights_path(model_key)))
             restore_frozen(self.store, model, model_key)
+            load_tensors(model, self.store.read_arrays(weights_path(model_key)))
         return model
 
     def trained_model(self, model_key: str) -> Captioner:

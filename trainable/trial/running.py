@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+from trainable.contracts.samples import Sample
 from trainable.errors import DivergedError, InputError, SupersededError
 from trainable.plugins.importing import located
 from trainable.plugins.isolation import keeping_globals
@@ -151,7 +152,10 @@ class _Trial:
 
         setup, record = self._setup, self.record
         if (model := self.registry.models[setup.settings.model]).origin:
-            check_model(model, setup.settings, setup.feature_width)  # its settings may switch a fault on
+            loader = setup.split_loader("train")
+            has_padding = loader.min_regions < loader.max_regions
+            sample = Sample(setup.feature_width, loader.max_regions, has_padding, setup.layout.vocabulary)
+            check_model(model, setup.settings, sample)  # its settings or its data may switch a fault on
         training = setup.training(stage, parent, Checkpoints(self.store, key), self._job.checkpoint_seconds)
         history = record.history[stage] = training.position.history
         recorded = 0

@@ -81,7 +81,11 @@ def search(table: Table, name: str) -> Drawing | None:
             panel.set_xscale("log")
             panel.xaxis.set_major_formatter("{x:g}")
             panel.xaxis.set_minor_formatter("")
-    score = " or ".join(dict.fromkeys(name_of(metric.main) for metric in objectives.values()))
+    score = " or ".join(
+        dict.fromkeys(
+            name_of(metric.main) + " (lower is better)" * (metric.sign < 0) for metric in objectives.values()
+        )
+    )
     caption = "The best validation score of each attempt, a line for each study."
     is_pruned = any(attempt.state == "pruned" for study in studies for attempt in study.attempts)
     figure = series.finish(name, score, {"pruned early": HOLLOW} if is_pruned else None)

@@ -6,9 +6,11 @@ import pytest
 
 import capsweep
 from trainable.contracts.models import check_model
+from trainable.contracts.samples import Sample
 from trainable.models.registry import MODELS
 from trainable.registry.cells import resolve
 
+BF16 = {"train.precision": "bf16", "words.max": 50}
 GRU = """
 @capsweep.model("mine")
 class Mine(nn.Module):
@@ -41,12 +43,30 @@ SECOND = """
 
 @pytest.mark.parametrize("name", MODELS)
 def test_the_built_in_models_keep_the_contracts(name):
-    assert "save and load" in check_model(MODELS[name], resolve({"model": name, "size": "tiny"}), 32)
+    assert "save and load" in check_model(
+        MODELS[name], resolve({"model": name, "size": "tiny"}), Sample(32, 9, True)
+    )
 
 
-@pytest.mark.parametrize("code", [GRU, GRU + CACHE, GRU + SECOND])
+PACKED = "nn.utils.rnn.pack_padded_sequence(words, (tokens != 0).sum(1), True, False)"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        GRU,
+        GRU + CACHE,
+        GRU + SECOND,
+        GRU.replace("nn.GRU", "nn.LSTM"),
+        GRU.replace("regions.mean()", "(regions.features + torch.ones(49, 1)).mean(1)"),
+        GRU.replace(
+            "output(hidden)", f"output(nn.utils.rnn.pad_packed_sequence(self.gru({PACKED})[0], True)[0])"
+        ),
+    ],
+)
 def test_a_sound_model_passes(plugin, code):
-    assert "no peeking at later tokens" in capsweep.check(plugin(code), feature_width=32).contracts[0]
+    checked = capsweep.check(plugin(code), overrides=BF16, feature_width=32, regions=49)
+    assert {"no peeking at later tokens", "bf16"} <= set(checked.contracts[0])
 
 
 def test_tied_and_frozen_weights_buffers_and_batch_norm_pass():
@@ -67,7 +87,10 @@ def test_a_variant_with_batch_norm_and_a_buffer_passes_also_in_bf16(plugin):
             encoded = super().encode(regions)
             return encoded | {"initial": self.norm(encoded["initial"]) + self.offset}
     """
-    assert "bf16" in capsweep.check(plugin(code), overrides={"size": "tiny"}).contracts[0]
+    assert (
+        "bf16"
+        in capsweep.check(plugin(code), overrides={"size": "tiny"} | BF16, feature_width=32).contracts[0]
+    )
 
 
 @pytest.mark.parametrize(
@@ -92,6 +115,8 @@ def test_a_variant_with_batch_norm_and_a_buffer_passes_also_in_bf16(plugin):
         ("output(hidden)\n", "output(hidden).mT\n", r"forward must give logits \[batch, steps, vocabulary\]"),
         ("output(hidden)\n", "output(hidden) * torch.nan\n", "not finite"),
         ("output(hidden)\n", "output(hidden[9, 9, 9])\n", "mine.py, line 15: IndexError"),
+        ("output(hidden)\n", "output(hidden).softmax(-1)\n", "gives probabilities"),
+        ("nn.Linear(feature_width, 16)", "nn.LazyLinear(16)", "lazy layers"),
         ("size, 16)", "size, 16, sparse=True)", "sparse gradients"),
         ("self.shift = 0", "self.shift = 0; self.requires_grad_(False)", "no parameter to train"),
         (
@@ -112,7 +137,7 @@ def test_a_variant_with_batch_norm_and_a_buffer_passes_also_in_bf16(plugin):
 )
 def test_each_fault_of_a_model_is_named(plugin, old, new, message):
     with pytest.raises(capsweep.InputError, match=message):
-        capsweep.check(plugin(GRU.replace(old, new) if old else GRU + new), feature_width=32)
+        capsweep.check(plugin(GRU.replace(old, new) if old else GRU + new), overrides=BF16, feature_width=32)
 
 
 @pytest.mark.parametrize(
@@ -143,3 +168,10 @@ def test_each_fault_of_a_model_is_named(plugin, old, new, message):
 def test_each_fault_of_a_metric_or_tag_set_is_named(plugin, kind, signature, result, message):
     with pytest.raises(capsweep.InputError, match=message):
         capsweep.check(plugin(f"@capsweep.{kind}('mine')\ndef mine({signature}):\n    return {result}\n"))
+
+
+def test_a_metric_without_a_return_is_refused(plugin):
+    with pytest.raises(capsweep.InputError, match="gives no score"):
+        capsweep.check(
+            plugin("@capsweep.metric('mine')\ndef mine(caption, references=None):\n    len(caption)\n")
+        )

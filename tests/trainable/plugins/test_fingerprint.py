@@ -42,6 +42,7 @@ def codes(path):
         ("x * SCALE", "x + SCALE", ["mine", "child"]),
         ("depth = 1", "depth = 2", ["child"]),
         ('{"a"}', '{"the"}', ["Count"]),
+        ('{"a"}', 'set(re.compile(" ").split("a the"))', ["Count"]),
         ("word not in", "word in", ["Count"]),
         ('"Count")', '"Count", higher_is_better=False)', ["Count"]),
         ('"X"', '"Y"', ["shape"]),
@@ -74,3 +75,11 @@ def test_the_files_name_and_line_ends_do_not_count(plugin):
     moved = plugin(CODE, "other/renamed-file.py")
     moved.write_bytes(b"\xef\xbb\xbf" + moved.read_bytes().replace(b"\n", b"\r\n"))
     assert codes(moved) == codes(plugin(CODE))
+
+
+def test_a_file_that_only_the_metric_reads_counts_for_it_alone(plugin, tmp_path):
+    path, found = plugin(CODE.replace('{"a"}', "open(__file__[:-7] + 'stop.txt').read().split()")), []
+    for words in ("a", "the"):
+        (tmp_path / "stop.txt").write_text(words)
+        found.append(codes(path))
+    assert [name for name in ALL if found[0][name] != found[1][name]] == ["Count"]

@@ -25,6 +25,14 @@ def tagged(path):
         ("mine.py", "import helpers; TAG = helpers.TAG", "helpers.py", "TAG = '{}'"),
         ("mine.py", "import tools.tags; TAG = tools.tags.TAG", "tools/tags.py", "TAG = '{}'"),
         ("mine.py", "TAG = open(__file__.removesuffix('mine.py') + 'tag.txt').read()", "tag.txt", "{}"),
+        ("mine.py", "from src.text.tags import TAG", "src/text/tags.py", "TAG = '{}'"),
+        ("mine.py", "TAG = open(__file__[:-8] + '/data/tag.txt').read()", "data/tag.txt", "{}"),
+        (
+            "mine/__init__.py",
+            "TAG = open(*__import__('glob').glob(__file__[:-11] + '*.txt')).read()",
+            "mine/a.txt",
+            "{}",
+        ),
         ("mine/__init__.py", "from .inner import TAG", "mine/inner.py", "TAG = '{}'"),
         ("mine/__init__.py", "from mine.inner import TAG", "mine/inner.py", "TAG = '{}'"),
     ],
@@ -35,7 +43,7 @@ def test_a_file_that_the_plugin_uses_is_copied_keyed_and_never_stale(
     path = plugin(TAGS.format(line), entry)
     found = []
     for tag in "AB":
-        (tmp_path / file).parent.mkdir(exist_ok=True)
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / file).write_text(content.format(tag))
         found.append(tagged(path.parent if "/" in entry else path))
     assert [tag for tag, _ in found] == ["A", "B"] and found[0][1] != found[1][1]
@@ -55,8 +63,10 @@ def test_an_edit_after_loading_changes_nothing_in_the_run(plugin):
 def test_an_import_leaves_torchs_switches_and_the_working_folder_alone(plugin, capsys):
     folder = os.getcwd()  # noqa: PTH109
     lines = "torch.set_default_dtype(torch.float64); torch.set_grad_enabled(False); print('hello')"
+    lines += "; torch.set_float32_matmul_precision('high'); torch.backends.mkldnn.enabled = False"
     tagged(plugin(f"import os; os.chdir('/'); {lines}\n" + TAGS.format("TAG = 'A'")))
     assert (torch.get_default_dtype(), torch.is_grad_enabled()) == (torch.float32, True)
+    assert torch.backends.mkldnn.enabled and not torch.backends.cuda.matmul.allow_tf32
     assert os.getcwd() == folder and capsys.readouterr().out == ""  # noqa: PTH109
 
 
@@ -114,3 +124,32 @@ def test_what_is_no_plugin_or_too_large_is_refused(plugin, tmp_path, monkeypatch
     (package / "weights.bin").write_bytes(bytes(1000))
     with pytest.raises(InputError, match=r"passes the limit .* at large/weights\.bin"):
         Plugins([package])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("TAG = open('tag.txt').read()", "line 5: 'tag.txt' is a relative path"),
+        (
+            "TAG = [*__import__('pathlib').Path(__file__).parent.glob('*.txt')]",
+            "line 5: .* cannot list its folder",
+        ),
+        ("TAG = open(__file__[:-7] + 'TAG.TXT'.lower()).read()", "line 5: .*tag.txt was not copied"),
+    ],
+)
+def test_a_file_that_no_key_would_cover_is_not_read(plugin, tmp_path, monkeypatch, line, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tag.txt").write_text("A")
+    with pytest.raises(PluginError, match=message):
+        tagged(plugin(TAGS.format(line)))
+
+
+def test_a_patch_of_pytorch_is_refused_and_undone(plugin):
+    original = torch.nn.Linear.reset_parameters
+    path = plugin("nn.Linear.reset_parameters = lambda self: None\n" + TAGS.format("pass"))
+    for _ in range(2):
+        with pytest.raises(
+            PluginError, match=r"mine\.py: the function at line 3 replaces Linear\.reset_param"
+        ):
+            Plugins([path])
+    assert torch.nn.Linear.reset_parameters is original
