@@ -12,11 +12,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from search_spaces.file.loading import preset_names
-from search_spaces.file.schema import Range, Resources, Sweep
+from search_spaces.file.schema import Range, Resources, Sample, Sweep
 from trainable.corpus.fields import Fields
 from trainable.models.declaration import SIZES
 from trainable.models.registry import MODELS
-from trainable.preparation.data_config import DataConfig, Demo, Splits
+from trainable.preparation.data_config import DataConfig, Demo, EvaluationConfig, Splits
 from trainable.registry.cells import choices, resolve
 from trainable.settings.definitions import BY_MODEL, DEFINITIONS, Settings
 
@@ -26,6 +26,8 @@ _SECTIONS: dict[str, type[BaseModel]] = {
     "data.fields.": Fields,
     "data.splits.": Splits,
     "data.demo.": Demo,
+    "data.evaluations.NAME.": EvaluationConfig,
+    "sample.": Sample,
     "search.SETTING.": Range,
     "resources.": Resources,
 }
@@ -36,11 +38,13 @@ def json_schema() -> dict[str, Any]:
     """For editors. It suggests the canonical spellings; capsweep itself also reads `1k` and `POS`."""
     schema, definitions = Sweep.model_json_schema(), _setting_schemas()
 
-    def settings(shape: Any) -> dict[str, Any]:
+    def settings(shape: Any, takes_data: bool = False) -> dict[str, Any]:
         properties = {
             name: shape(kind) | {"description": kind["description"]} for name, kind in definitions.items()
         }
-        return {"type": "object", "properties": properties, "additionalProperties": False}
+        of_data = {"patternProperties": {rf"^data(\.({'|'.join(DataConfig.model_fields)})(\..+)?)?$": True}}
+        own = {"type": "object", "properties": properties, "additionalProperties": False}
+        return own | (of_data if takes_data else {})
 
     def one_or_list(kind: dict[str, Any]) -> dict[str, Any]:
         return {"anyOf": [kind, {"type": "array", "items": kind}]}
@@ -56,13 +60,16 @@ def json_schema() -> dict[str, Any]:
         "preset": {"enum": preset_names()},
         "data": {"anyOf": [{"const": "demo"}, {"$ref": "#/$defs/DataConfig"}]},
         "base": settings(dict),
-        "baseline": settings(dict),
-        "grid": one_or_list(settings(one_or_list)),
+        "baseline": settings(dict, takes_data=True),
+        "grid": one_or_list({"$ref": "#/$defs/Grid"}),
+        "exclude": one_or_list({"$ref": "#/$defs/Grid"}),
+        "sample": {"anyOf": [{"type": "integer", "minimum": 1}, {"$ref": "#/$defs/Sample"}]},
         "search": settings(lambda _: search),
     }
+    schema["$defs"]["Grid"] = settings(one_or_list, takes_data=True)
     del schema["required"]
     # Plugins bring names and settings of their own, so with them only the file's shape is checked.
-    strict = {name: schema["properties"][name] for name in ("base", "baseline", "grid", "search")}
+    strict = {name: schema["properties"][name] for name in ("base", "baseline", "grid", "exclude", "search")}
     schema["properties"] |= {name: {"type": ["object", "array"]} for name in strict}
     schema |= {"if": {"not": {"required": ["plugins"]}}, "then": {"properties": strict}}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema
@@ -94,7 +101,7 @@ def _lines() -> Iterator[str]:
             default = _text(field.default) if is_shown and name != "grid" else ""
             yield f"| `{prefix}{name}` | {default} | {field.description} |"
     yield "\n## Trial settings\n"
-    yield "Each can go under `base`, `grid` or `baseline`, and most under `search`."
+    yield "Each can go under `base`, `grid`, `exclude` or `baseline`, and most under `search`."
     yield "A cell that does not use one drops it. [Plugins](plugins.md) add values and settings.\n"
     yield "| Setting | Values | Used when | Meaning |\n|---|---|---|---|"
     for name, kind in _setting_schemas().items():

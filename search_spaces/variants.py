@@ -14,7 +14,7 @@ def current_variants(plans: Sequence[Plan]) -> list[Plan]:
     def is_held(plan: Plan, later: Plan) -> bool:
         options = [(each.name, sorted(each.overrides), each.baseline) for each in (plan, later)]
         started = _results(trial for trial in plan.trials if trial.record)
-        is_same_data = bool(started) or plan.data == later.data
+        is_same_data = bool(started) or (plan.data, plan.variants) == (later.data, later.variants)
         return options[0] == options[1] and is_same_data and started <= _results(later.trials)
 
     return [

@@ -44,6 +44,8 @@ class Outcome:
 def run_sweep(request: Request, address: str | None = None, foreground: bool = False) -> Outcome:
     planner, store, progress = request.planner, request.store, request.progress
     plan = planner.plan()
+    for line in planner.description():
+        progress.note(line)
     if plan.problems:
         raise InputError("\n".join(plan.problems))
     if foreground:
@@ -57,16 +59,19 @@ def run_sweep(request: Request, address: str | None = None, foreground: bool = F
     claims = {trial.models[0] for trial in plan.trials if trial.models and not trial.search} | {
         study.key for study in plan.studies
     }
-    planner.availability.fetch([cell.settings.used for cell in planner.cells])
+    for variant, data in planner.chosen_data.items():
+        data.availability.fetch(
+            [cell.settings.used for cell in planner.cells if cell.data.variant == variant]
+        )
     with claim(store, claims, progress) as lease:
         plan = planner.plan(SweepState(store, live=()))  # another driver may have worked until now
         if repair(store, plan, progress):
             plan = planner.plan(SweepState(store, live=()))
         for metric, reason in plan.unavailable.items():
             progress.note(f"Leaving out {metric}: {reason}")
-        images, captions = planner.sources.skipped
-        if images:
-            progress.note(f"Skipping {captions:,} captions of {images:,} images that are in no split.")
+        for images, captions in {tuple(data.sources.skipped): None for data in planner.chosen_data.values()}:
+            if images:
+                progress.note(f"Skipping {captions:,} captions of {images:,} images that are in no split.")
         planner.sweep.code.copy_to(store)
         jobs = _prepared_jobs(planner, plan, address, not foreground and is_cluster(address))
         mirror = Mirror(store, planner.sweep.tracking_uri, progress)
@@ -154,10 +159,7 @@ def _run_on_ray(
         if not is_private:
             check_nodes(planner.store, lease, progress)
         placement = place(wanted, len(_trainings(planner)), is_private, progress)
-        costs, home = (
-            Forecaster(planner.sources, planner.registry),
-            os.environ.get("HOME") if is_private else None,
-        )
+        costs, home = Forecaster(planner), os.environ.get("HOME") if is_private else None
         tune_trials(Dispatcher(scheduler, placement, costs, wanted.max_concurrent, home, progress), scratch)
 
 
@@ -172,7 +174,9 @@ def _machines(planner: Planner, address: str | None, foreground: bool, progress:
 
 def _trainings(planner: Planner) -> set[frozenset[tuple[str, object]]]:
     """The cells' distinct first stages."""
-    return {frozenset(cell.settings.of_stage("train").items()) for cell in planner.cells}
+    return {
+        frozenset([*cell.settings.of_stage("train").items(), *cell.data.labels]) for cell in planner.cells
+    }
 
 
 def _check_one_cell(planner: Planner) -> None:

@@ -4,7 +4,9 @@ import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+from search_spaces.file.data_axes import is_data
 from search_spaces.file.loading import PRESETS, is_sweep, load_sweep, sweep_file
 from search_spaces.file.overrides import Assignments, as_texts, parse_filters
 from search_spaces.manifests import manifest_paths, read_manifests
@@ -42,14 +44,16 @@ class Request:
         sweep = load_sweep(self.sweep, self.overrides)
         options = [part for text in self._shown_overrides for part in ("--set", text)]
         command = shlex.join(["capsweep", "run", str(self.sweep), *options])
-        sources = Sources(sweep.data, self.progress, self.store, sweep.code.registry.own_tag_sets)
         texts = as_texts(self.overrides)
         file = sweep_file(self.sweep).resolve()
         # The same relative path names other data in another folder.
-        data = sweep.data.model_dump(mode="json") if any(text.startswith("data") for text in texts) else None
+        data: Any = None
+        if any(text.startswith(("data", "grid.data")) for text in texts):
+            axes = [(name, values) for grid in sweep.grid for name, values in grid.items() if is_data(name)]
+            data = sweep.data.model_dump(mode="json") | ({"axes": axes} if axes else {})
         origin = key_of(file.name if file.parent == PRESETS.resolve() else str(file), texts, data)
-        filters = parse_filters(self.only, sweep.code.registry)
-        return Planner(sweep, sources, self.store, filters, self.test, command, origin)
+        filters = parse_filters(self.only, sweep, sweep_file(self.sweep).parent)
+        return Planner(sweep, self.store, filters, self.test, command, origin, self.progress)
 
     def report_folder(self, plan: Plan) -> Path:
         stored = (
@@ -65,14 +69,14 @@ class Request:
         if not is_sweep(self.sweep) and (stored := self._named(str(self.sweep))):
             return stored
         plan = self.planner.plan()
-        if plan.problems and (not plan.data or self._is_data_away()):
+        if plan.problems and (not plan.has_data or self._is_data_away()):
             runs = self._runs(plan.name)
             own = [run for run in runs if run.origin == plan.origin]
-            if runs := own or [run for run in runs if not plan.data or run.command == plan.command]:
+            if runs := own or [run for run in runs if not plan.has_data or run.command == plan.command]:
                 earlier = choose_variant(runs, self._shown_overrides)
                 self.progress.note(f"Without its data at hand, this is the last run of: {earlier.command}")
                 return earlier
-        if plan.problems and plan.data and not any(trial.models for trial in plan.trials):
+        if plan.problems and plan.has_data and not any(trial.models for trial in plan.trials):
             raise InputError("\n".join(plan.problems))
         for problem in plan.problems:
             self.progress.note(f"Some cells cannot be looked up: {problem}")
@@ -85,15 +89,8 @@ class Request:
         return [without_credentials(text) for text in as_texts(self.overrides)]
 
     def _is_data_away(self) -> bool:
-        data, backbone = self.planner.sweep.data, self.planner.sources.backbone
-        features = (data.features, data.feature_ids) if data.features else data.image_folders
-        paths = (*data.captions, *features, data.boxes, data.parser, *data.annotations)
-        try:
-            if backbone:
-                backbone.identity()
-        except InputError:
-            return True
-        return any(path and not path.exists() for path in paths)
+        variants = self.planner.data.values()
+        return any(_is_away(each) for data in variants for each in (data.sources, *data.sets.values()))
 
     def _named(self, text: str) -> Plan | None:
         """By a sweep's name, or by one run's reference."""
@@ -119,6 +116,18 @@ class Request:
                     "An earlier version of capsweep left results that no longer count for this sweep. "
                     f"To see them: capsweep report {shlex.quote(run.reference)}"
                 )
+
+
+def _is_away(sources: Sources) -> bool:
+    data = sources.config
+    features = (data.features, data.feature_ids) if data.features else data.image_folders
+    paths = (*data.captions, *features, data.boxes, data.parser, *data.annotations)
+    try:
+        if sources.backbone:
+            sources.backbone.identity()
+    except InputError:
+        return True
+    return any(path and not path.exists() for path in paths)
 
 
 def shown_plans(

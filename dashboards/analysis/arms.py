@@ -34,6 +34,12 @@ class Arm:
     # The settings that a search chose by this very replicate's score on the table's split.
     tuned: dict[Replicate, frozenset[str]] = field(default_factory=dict)
     flattered: set[Replicate] = field(default_factory=set)  # the tuned ones, unless all arms are tuned alike
+    scored_on: str | None = (
+        None  # a letter for its images and references, where the table's arms differ in them
+    )
+
+    def is_comparable(self, other: "Arm") -> bool:
+        return self.scored_on == other.scored_on or None in (self.scored_on, other.scored_on)
 
     @property
     def label(self) -> str:
@@ -149,8 +155,9 @@ def mismatches(first: Arm, second: Arm, ignored: Iterable[str]) -> list[str]:
 
 
 def partner(arm: Arm, candidates: Sequence[Arm], ignored: Iterable[str]) -> Arm | None:
-    """The first candidate that is like `arm` in all but the `ignored` axes."""
-    return next((other for other in candidates if not mismatches(arm, other, ignored)), None)
+    """The first candidate that is like `arm` in all but the `ignored` axes, and was scored as it was."""
+    alike = (other for other in candidates if not mismatches(arm, other, ignored))
+    return next(filter(arm.is_comparable, alike), None)
 
 
 def text_of(value: Any) -> str:

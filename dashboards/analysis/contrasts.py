@@ -55,7 +55,9 @@ def lost_to_tuning(contrasts: Iterable[Contrast], key: str) -> list[str]:
     return list(labels)
 
 
-def match_baselines(arms: Sequence[Arm], baseline: Mapping[str, Any]) -> dict[Arm, Arm]:
+def match_baselines(
+    arms: Sequence[Arm], baseline: Mapping[str, Any], on_any_images: bool = False
+) -> dict[Arm, Arm]:
     """Each arm's baseline, if it has one: the baseline arm that agrees with it on the other axes.
 
     Failing that, one that differs only in how it was trained or decoded, which `fairness` warns of.
@@ -66,7 +68,8 @@ def match_baselines(arms: Sequence[Arm], baseline: Mapping[str, Any]) -> dict[Ar
         if arm in candidates:
             continue
         lenient = [*baseline, *(name for name in arm.values if "." in name or name == "self_critical")]
-        if near := [other for other in candidates if not mismatches(arm, other, lenient)]:
+        near = [other for other in candidates if not mismatches(arm, other, lenient)]
+        if near := [other for other in near if on_any_images or arm.is_comparable(other)]:
             matched[arm] = min(near, key=lambda other: len(mismatches(arm, other, baseline)))
     return matched
 

@@ -21,7 +21,7 @@ def add_scores(arms: Sequence[Arm], split: str) -> None:
     for _, _, trial in trials:
         for metric, signature in trial.stored_signatures(split).items():
             # What would be computed today outvotes what an earlier setup left.
-            weight = len(trials) if metric in trial.signatures else 1
+            weight = len(trials) if metric in trial.signatures_on(split) else 1
             votes[_column(metric, trial)][_without_pairs(signature)] += weight
     for arm, replicate, trial in trials:
         if trial.state == "finished":

@@ -113,7 +113,7 @@ def published_scores(
 ) -> dict[Arm, dict[str, float]]:
     """For each arm that the paper has, at its size, on region features and on splits of its exact sizes."""
     paper = (plan.preset or "").partition("-")[0]
-    if paper not in SPLIT_SIZES or "features" not in plan.data:
+    if paper not in SPLIT_SIZES:
         return {}
     sizes, found = SPLIT_SIZES[paper], {}
 
@@ -125,6 +125,8 @@ def published_scores(
         return images_in(trial.splits.get(part)) == sizes[trial.settings.get("heldout")][part]
 
     for arm in arms:
+        if "features" not in plan.data_of(next(iter(arm.trials.values()))):
+            continue
         name = " ".join(str(arm.settings[setting]) for setting in _NAMING if setting in arm.settings)
         scores = {
             key: float(score)

@@ -21,6 +21,7 @@ MOST_IMAGES, MOST_CAPTIONS = 150, 15_000
 @dataclass(frozen=True)
 class _Outputs:
     arm: int
+    variant: str  # of the data
     captions: list[str]
     tags: list[str] | None  # joined by spaces, which take a tenth of the memory of lists
     cider: Sequence[float] | None
@@ -38,24 +39,30 @@ def browse(table: Table) -> dict[str, Any]:
     """JSON for the report's script. Each arm shows its first finished seed on each split."""
     ranked, total = [], 0
     for heldout in dict.fromkeys(heldout for arm in table.arms for heldout, _ in arm.trials):
-        read = [
-            found for number, arm in enumerate(table.arms) if (found := _read(table, number, arm, heldout))
-        ]
-        if not read:
-            continue
-        split, outputs = read_split(table.store, read[0][0]), [own for _, own in read]
-        total += len(split.ids)
-        for place, captions in enumerate(zip(*(own.captions for own in outputs), strict=True)):
-            ranked.append((disagreement(captions), place, heldout, split, outputs))
+        by_split: dict[str, list[_Outputs]] = {}  # arms may have been scored on different images
+        for number, arm in enumerate(table.arms):
+            if found := _read(table, number, arm, heldout):
+                by_split.setdefault(found[0], []).append(found[1])
+        for path, outputs in by_split.items():
+            split = read_split(table.store, path)
+            total += len(split.ids)
+            for place, captions in enumerate(zip(*(own.captions for own in outputs), strict=True)):
+                ranked.append((disagreement(captions), place, heldout, split, outputs))
     ranked.sort(key=lambda entry: -entry[0])
     del ranked[min(MOST_IMAGES, max(20, MOST_CAPTIONS // len(table.arms))) :]
-    pictures = pictures_of(table.plan.data, [split.ids[place] for _, place, _, split, _ in ranked])
+    shown: dict[str, list[str]] = {}
+    for _, place, _, split, outputs in ranked:
+        shown.setdefault(outputs[0].variant, []).append(split.ids[place])
+    pictures = {
+        variant: pictures_of(table.plan.variants.get(variant, table.plan.data), ids)
+        for variant, ids in shown.items()
+    }
     images = [
         {
             "id": split.ids[place],
             "heldout": heldout,
             "disagreement": round(score, 3),
-            "picture": pictures.get(split.ids[place]),
+            "picture": pictures[outputs[0].variant].get(split.ids[place]),
             "references": split.captions[place],
             "captions": [_caption(own, place) for own in outputs],
         }
@@ -78,6 +85,7 @@ def _read(table: Table, number: int, arm: Arm, heldout: str | None) -> tuple[str
             statistics = read_statistics(table.store, trial, table.split, "cider")
             return path, _Outputs(
                 number,
+                trial.variant,
                 [captions[0] if captions else "" for captions in stored["captions"]],
                 [*map(" ".join, stored["plans"])] if stored.get("plans") else None,
                 statistics["CIDEr"].tolist() if statistics else None,

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from dashboards.analysis.arms import Arm
+from dashboards.analysis.arms import Arm, Summary
 from dashboards.analysis.contrasts import lost_to_tuning
 from dashboards.analysis.health import COLLAPSED, CUT_OFF, KINDS, UNCHECKED, Flaw
 from dashboards.analysis.uncertainty import LEVEL, Estimate
@@ -33,7 +33,17 @@ def finding(table: Table) -> list[str]:
     }
     if listed := ", ".join(f"{count} in {name}" for name, count in others.items() if count):
         sentences.append(f"Arms that differ significantly in other scores: {listed}.")
-    return sentences + _main_effects(table, key) + _best(table, key) + _progress(table)
+    sentences += _main_effects(table, key) + _ranking(table, key)
+    return sentences + [text for each in table.further for text in _on_set(each)] + _progress(table)
+
+
+def _on_set(table: Table) -> list[str]:
+    """A further evaluation set gets its verdict and its ranking alone."""
+    if (key := table.primary) is None:
+        return []
+    tested = {arm: estimate for arm, estimate in table.differences(key).items() if estimate.p is not None}
+    sentences = (_verdict(table, key, tested) if tested else []) + _ranking(table, key)
+    return [f"On {table.split}: {' '.join(sentences)}"]
 
 
 def _flaws(table: Table) -> list[str]:
@@ -85,10 +95,13 @@ def _awaits_seeds(arm: Arm) -> bool:
     return arm.state != "finished" and len({seed for _, seed in arm.trials}) > 1
 
 
-def _best(table: Table, key: str) -> list[str]:
-    summaries = table.contenders(key)
-    if not summaries:
-        return ["No arm can be ranked."]
+def _ranking(table: Table, key: str) -> list[str]:
+    sentences = [_best(table, key, group) for group in table.contenders(key)] or ["No arm can be ranked."]
+    apart = "Arms that were scored on different images or references are not compared."
+    return [apart] * table.is_divided + sentences
+
+
+def _best(table: Table, key: str, summaries: dict[Arm, Summary]) -> str:
     sign = table.sign(key) or 1
     best = max(
         [arm for arm in summaries if arm.is_whole(key)] or summaries,
@@ -96,11 +109,14 @@ def _best(table: Table, key: str) -> list[str]:
     )
     score, name = number(key, summaries[best].mean), name_of(key)
     if len(summaries) == 1:
-        return [f"{name} is {score} for {best.label}."]
-    is_partial = any(key in arm.scores and arm not in summaries for arm in table.arms)
+        return f"{name} is {score} for {best.label}."
+    is_partial = any(
+        key in arm.scores and arm not in summaries for arm in filter(best.is_comparable, table.arms)
+    )
     among = f" among the {len(summaries)} arms that can be ranked" * is_partial
+    among = f" on the images {best.scored_on}" * table.is_divided + among
     caveat = ", on one seed" * (summaries[best].seeds == 1)
-    return [f"The {'highest' if sign > 0 else 'lowest'} {name}{among} is {score}, of {best.label}{caveat}."]
+    return f"The {'highest' if sign > 0 else 'lowest'} {name}{among} is {score}, of {best.label}{caveat}."
 
 
 def _verdict(table: Table, key: str, tested: dict[Arm, Estimate]) -> list[str]:

@@ -7,6 +7,7 @@ from dashboards.report.exports import export
 from dashboards.table import Table
 from trainable.errors import InputError
 from trainable.keys import key_of
+from trainable.preparation.data_config import as_list
 from trainable.workspace.cache import Stamps, recall, remember
 from trainable.workspace.provenance import code_digest
 
@@ -47,12 +48,15 @@ def write_report(table: Table, folder: Path) -> Path:
 def _content_key(table: Table) -> str:
     """Of all that a report shows, and of the code that shows it."""
     plan = table.plan
-    pictures = [plan.data.get("images"), *plan.data.get("captions", ())]
+    sections = (plan.data, *plan.variants.values())
+    pictures = [
+        path for data in sections for name in ("images", "captions") for path in as_list(data.get(name))
+    ]
     return key_of(
         plan.to_json(),
         [trial.record and vars(trial.record) for trial in plan.trials],
         [vars(attempt) for study in plan.studies for attempt in study.attempts],
-        [[flaw.cause for flaw in arm.flaws] for arm in table.arms],
+        [[flaw.cause for flaw in arm.flaws] for each in (table, *table.further) for arm in each.arms],
         [table.split, table.store.location, [Path(path).exists() for path in pictures if path]],
         [code_digest(), code_digest("dashboards")],
     )

@@ -15,8 +15,11 @@ from dashboards.report.caption_browser import browse
 from dashboards.report.finding import finding
 from dashboards.report.pictures import data_uri
 from dashboards.report.sheet import NOT_USED, Entry, Sheet
-from dashboards.report.sheets import SPLIT_NAMES, all_sheets
+from dashboards.report.sheets import all_sheets, split_name
 from dashboards.table import Table
+from search_spaces.file.data_axes import is_data
+from search_spaces.plan.labels import label
+from search_spaces.plan.trials import Plan
 from trainable.credentials import without_credentials
 from trainable.settings.definitions import REPLICATE_AXES
 
@@ -64,7 +67,7 @@ def _overview(table: Table) -> str:
         "trial": len(table.plan.trials),
     }
     parts = [f"{count:,} {what}{'s' * (count > 1)}" for what, count in counts.items() if count]
-    return " · ".join([*parts, f"{SPLIT_NAMES[table.split]} split"])
+    return " · ".join([*parts, split_name(table)])
 
 
 def _facts(table: Table) -> dict[str, list[str]]:
@@ -81,11 +84,15 @@ def _facts(table: Table) -> dict[str, list[str]]:
         for key, stage in zip(record.models or [record.key], record.history.values(), strict=False)
     }
     hours = (sum(stages.values()) + sum(record.decode_seconds for record in records)) / 3600
-    signatures = {each for row in plan.rows for each in row.stored_signatures(table.split).values()}
+    splits = [table.split, *plan.sets(table.split)]
+    signatures = {
+        each for row in plan.rows for split in splits for each in row.stored_signatures(split).values()
+    }
     spaces = {name: space for study in plan.studies for name, space in study.space.items()}
     facts = {
         "Preset": [plan.preset] if plan.preset else [],
         "Data": [f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in plan.data.items()],
+        "Data of the axes": _variants(plan),
         "Workspace": [without_credentials(table.store.location)],
         "Searched": [f"{name}: {json.dumps(space)}" for name, space in spaces.items()],
         "Metric signatures": sorted(signatures),
@@ -96,6 +103,16 @@ def _facts(table: Table) -> dict[str, list[str]]:
         ],
     }
     return {name: lines for name, lines in facts.items() if lines}
+
+
+def _variants(plan: Plan) -> list[str]:
+    """What the labels stand for."""
+    lines: dict[str, None] = {}
+    for row in plan.rows if plan.variants else ():
+        own = {name: value for name, value in plan.data_of(row).items() if value != plan.data.get(name)}
+        name = label(row.settings, [*filter(is_data, plan.axes)])
+        lines[f"{name}: {json.dumps(own, ensure_ascii=False) if own else 'as above'}"] = None
+    return list(lines)
 
 
 def _shared_settings(table: Table) -> dict[str, Any]:

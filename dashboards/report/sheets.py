@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from dashboards.analysis.arms import COSTS, Arm, text_of
+from dashboards.analysis.arms import COSTS, Arm, Summary, text_of
 from dashboards.analysis.contrasts import Contrast, lost_to_tuning
 from dashboards.analysis.uncertainty import Estimate
 from dashboards.report.sheet import (
@@ -23,9 +23,13 @@ from trainable.corpus.image_ids import some_of
 from trainable.metrics.registry import HEADLINES, headline_of
 
 Columns = Mapping[str, Mapping[Any, Estimate]]  # by score key, and then by row
-SPLIT_NAMES = {"val": "validation", "test": "test"}
+_SPLIT_NAMES = {"val": "validation split", "test": "test split"}
 IMAGES_ONLY = (
     "With one seed nothing is tested: an interval covers the choice of images only, not the luck of training."
+)
+DIVIDED = (
+    "The arms were not all scored on the same images and references. Only those with the same letter under "
+    "'scored on' are compared or ranked."
 )
 _FURTHER: dict[str, Callable[[str], bool]] = {
     "BLEU of shorter n-grams": lambda key: key.startswith("Bleu_"),
@@ -52,15 +56,45 @@ _EFFECTS = {
 
 def all_sheets(table: Table) -> list[Sheet]:
     """Those that the sweep has something for, the most important first."""
-    major = [scores_sheet(table), published_sheet(table), differences_sheet(table)]
-    major += [_effects(table, kind) for kind in _EFFECTS]
-    minor = [_p_values(table), _costs(table)]
-    for title, belongs in _FURTHER.items():
-        if keys := [key for key in table.keys if belongs(key) and key not in table.columns]:
-            scored = [arm for arm in table.arms if not arm.scores.keys().isdisjoint(keys)]
-            rows = _with_scores(table, {arm: [] for arm in scored}, keys)
-            minor.append(_by_arm(table, title, [*map(heading, keys)], rows, []))
+    major: list[Sheet | None] = []
+    minor: list[Sheet | None] = []
+    for each in (table, *table.further):
+        major += [scores_sheet(each), published_sheet(each), differences_sheet(each)]
+        major += [_effects(each, kind) for kind in _EFFECTS]
+        minor += [_p_values(each), _costs(table) if each is table else None]
+        for title, belongs in _FURTHER.items():
+            if keys := [key for key in each.keys if belongs(key) and key not in each.columns]:
+                scored = [arm for arm in each.arms if not arm.scores.keys().isdisjoint(keys)]
+                rows = _with_scores(each, {arm: [] for arm in scored}, keys)
+                minor.append(_by_arm(each, titled(each, title), [*map(heading, keys)], rows, []))
+    major += results_sheets(table)
     return [*filter(None, major), *(replace(sheet, is_minor=True) for sheet in minor if sheet)]
+
+
+def split_name(table: Table) -> str:
+    return _SPLIT_NAMES.get(table.split, f"set {table.split}")
+
+
+def titled(table: Table, title: str) -> str:
+    """A further evaluation set's tables and figures carry its name."""
+    return title if table.split in _SPLIT_NAMES else f"{title}, on {table.split}"
+
+
+def results_sheets(table: Table) -> list[Sheet]:
+    """For each set without references: where each trial's captions of it are."""
+    sheets = []
+    for name in (name for name, is_scored in table.plan.sets(table.split).items() if not is_scored):
+        rows = [
+            [Entry(table.plan.label(row)), Entry(path) if (path := row.results_file(name)) else NOT_USED]
+            for row in table.plan.rows
+            if name in row.sets
+        ]
+        note = (
+            f"{name} has no references, so it is not scored. The files are in COCO's results format, in the "
+            f"workspace {table.store.name}."
+        )
+        sheets.append(Sheet(f"Captions of the set {name}", [Entry("trial"), Entry("file")], rows, 1, [note]))
+    return sheets
 
 
 def scores_sheet(table: Table) -> Sheet:
@@ -75,7 +109,8 @@ def scores_sheet(table: Table) -> Sheet:
     header = [Entry("n", detail="Finished trials"), *[Entry("state")] * is_unfinished]
     header += map(heading, table.columns)
     notes = [_legend(table), *_tuned_means(table), *_gaps(table)]
-    title = f"Scores on the {SPLIT_NAMES[table.split]} split"
+    notes += [DIVIDED] * table.is_divided
+    title = f"Scores on the {split_name(table)}"
     return _by_arm(table, title, header, _with_scores(table, rows, table.columns), notes)
 
 
@@ -104,7 +139,7 @@ def differences_sheet(table: Table, is_compact: bool = False) -> Sheet | None:
         for arm in column
     ):
         notes.append("A difference uses only the seeds and splits that both arms have finished.")
-    title = f"Differences from the baseline ({table.baseline_label})"
+    title = titled(table, f"Differences from the baseline ({table.baseline_label})")
     return _by_arm(table, title, header, rows, notes, table.baselines)
 
 
@@ -143,12 +178,13 @@ def _by_arm(
     named = [
         [
             *(Entry(text_of(arm.values[axis])) if axis in arm.values else NOT_USED for axis in table.axes),
+            *[Entry(arm.scored_on) if arm.scored_on else NOT_USED] * table.is_divided,
             *[marks[arm]] * is_marked,
             *entries,
         ]
         for arm, entries in rows.items()
     ]
-    labels = [*table.axes, *["flaw"] * is_marked]
+    labels = [*table.axes, *["scored on"] * table.is_divided, *["flaw"] * is_marked]
     return Sheet(title, [*map(Entry, labels), *header], named, len(labels), notes)
 
 
@@ -156,7 +192,7 @@ def _with_scores(table: Table, rows: dict[Arm, list[Entry]], keys: Sequence[str]
     for key in keys:
         headline = headline_of(key)
         summaries = {arm: summary for arm in rows if (summary := arm.summary(key))}
-        best = _best(table, key)
+        best = [arm for group in table.contenders(key) for arm in _best(table, key, group)]
         for arm, entries in rows.items():
             if arm not in summaries:
                 reason = arm.missing.get(headline.metric)
@@ -172,10 +208,10 @@ def _with_scores(table: Table, rows: dict[Arm, list[Entry]], keys: Sequence[str]
     return rows
 
 
-def _best(table: Table, key: str) -> list[Arm]:
+def _best(table: Table, key: str, group: Mapping[Arm, Summary]) -> list[Arm]:
     """The arms to print in bold. Bold reads as a win, which one seed cannot show."""
     # An arm that lacks some of its splits may lack the hard ones.
-    whole = {arm: summary for arm, summary in table.contenders(key).items() if arm.is_whole(key)}
+    whole = {arm: summary for arm, summary in group.items() if arm.is_whole(key)}
     texts = {arm: number(key, summary.mean) for arm, summary in whole.items() if summary.seeds > 1}
     # Most arms have none of a fault, and that is no win.
     if not (sign := table.sign(key)) or headline_of(key).metric == "faults" or len(set(texts.values())) < 2:
@@ -279,7 +315,8 @@ def _p_values(table: Table) -> Sheet | None:
     found = {key: table.differences(key) for key in table.compared}
     rows = {arm: [holm_entry(column.get(arm)) for column in found.values()] for arm in table.baselines}
     notes = ["Two-sided, of the differences from the baseline. Each column is one family."]
-    sheet = _by_arm(table, "Holm-corrected p-values", [*map(heading, found)], rows, notes, table.baselines)
+    title = titled(table, "Holm-corrected p-values")
+    sheet = _by_arm(table, title, [*map(heading, found)], rows, notes, table.baselines)
     return sheet if _has_tests(found) else None
 
 
@@ -303,7 +340,7 @@ def _effects(table: Table, kind: str) -> Sheet | None:
     notes = [note, *_interval_notes(found), *tuning]
     if not all(contrast.is_sound for contrast in table.effects[kind]):
         notes.append("Pairs that hold an arm with a flaw are left out.")
-    return Sheet(title, header, rows, len(labels), notes)
+    return Sheet(titled(table, title), header, rows, len(labels), notes)
 
 
 def _costs(table: Table) -> Sheet:

@@ -10,23 +10,35 @@ from rich.text import Text
 
 from dashboards.report.finding import finding
 from dashboards.report.sheet import Entry, Sheet, printable
-from dashboards.report.sheets import differences_sheet, published_sheet, scores_sheet
+from dashboards.report.sheets import differences_sheet, published_sheet, results_sheets, scores_sheet
 from dashboards.table import Table
 
 _GAP = 2  # one space of padding, and the box's blank divider
 
 
 def render_terminal(table: Table, width: int) -> RenderableType:
+    sheets = [sheet for each in (table, *table.further) for sheet in _sheets(each, width)]
+    parts = [part for sheet in sheets for part in (render_sheet(sheet, width), Text())]
+    for sheet in results_sheets(table):  # as lines, since a table would fold a path
+        lines = [f"{trial.text}: {file.text}" for trial, file in sheet.rows]
+        parts += [
+            *_paragraphs([sheet.title], "bold"),
+            *_paragraphs(lines),
+            *_paragraphs(sheet.notes, "dim"),
+            Text(),
+        ]
+    parts += _paragraphs([f"Warning: {warning}" for warning in table.warnings], "yellow")
+    return Group(*parts, *_paragraphs(finding(table)))
+
+
+def _sheets(table: Table, width: int) -> list[Sheet]:
     differences = differences_sheet(table)
     if differences and (compact := differences_sheet(table, is_compact=True)):
         kept = [place for place in range(len(compact.header)) if not _is_needless(compact, place)]
         fewest = [place for place in kept if not compact.header[place].text.startswith("p (")]
         forms = [differences, compact, compact.only(kept), compact.only(fewest)]
         differences = min(forms, key=lambda form: len(form.blocks(width, _GAP)))
-    sheets = [sheet for sheet in (scores_sheet(table), published_sheet(table), differences) if sheet]
-    parts = [part for sheet in sheets for part in (render_sheet(sheet, width), Text())]
-    parts += _paragraphs([f"Warning: {warning}" for warning in table.warnings], "yellow")
-    return Group(*parts, *_paragraphs(finding(table)))
+    return [sheet for sheet in (scores_sheet(table), published_sheet(table), differences) if sheet]
 
 
 def render_sheet(sheet: Sheet, width: int) -> RenderableType:

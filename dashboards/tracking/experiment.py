@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from dashboards.tracking.additions import Additions, is_renamed
 from dashboards.tracking.names import with_data, without_data
 from dashboards.tracking.ownership import OWNER_TAG, adoptable, identify
-from dashboards.tracking.parameters import data_of
+from dashboards.tracking.parameters import axes_of, data_of, without_axes
 from dashboards.tracking.runs import KEY_TAG, NAME_TAG, PARENT_TAG, WantedRun
 from dashboards.tracking.tracker import Tracker
 from dashboards.tracking.view import VIEW_TAG
@@ -97,7 +97,9 @@ class Experiment:
 
     def _write(self, key: str, wanted: WantedRun, found: list["Run"], parent: str | None) -> str:
         client = self._tracker.client
-        name = with_data(wanted.name, data_of(wanted.params), self._sections)
+        # The name holds the labels of its data axes already.
+        named = [axis for axis in axes_of(wanted.params) if f"{axis}=" in wanted.name]
+        name = with_data(wanted.name, without_axes(data_of(wanted.params), named), self._sections)
         tags = wanted.tags | {KEY_TAG: key, OWNER_TAG: self._owners[-1], NAME_TAG: name}
         tags |= {PARENT_TAG: parent} if parent else {}
         runs = [run for run in found if _is_active(run) or _REPLACED_TAG not in run.data.tags]

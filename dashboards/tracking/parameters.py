@@ -1,9 +1,11 @@
 """A trial's settings and data as MLflow parameters."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from dashboards.tracking.names import metric_name
+from search_spaces.plan.trials import Trial
 from trainable.credentials import without_credentials
 from trainable.preparation.data_config import DataConfig
 
@@ -20,7 +22,28 @@ def parameters(settings: Mapping[str, Any], axes: Sequence[str], data: Mapping[s
         found[AXIS_PREFIX + axis] = f"[{found[axis]}]" if is_number else found.get(axis, "none")
     if "images" in data and "features" not in data:
         data = {"backbone": DataConfig().backbone, **data}
+    data = {name: value for name, value in data.items() if name != "evaluations"}  # see `set_tags`
     return found | dict(_flattened("data", data) if data else ())
+
+
+def set_tags(trial: Trial, data: Mapping[str, Any]) -> dict[str, str]:
+    """Tags, because evaluation sets are added to finished trials, and a parameter can never change."""
+    tags: dict[str, str] = {}
+    for name in trial.sets:
+        if path := trial.results_file(name):
+            own = {"data": json.dumps(data["evaluations"][name])[:LONGEST_VALUE], "captions": path}
+            tags |= {f"capsweep.set.{name}.{part}": text for part, text in own.items()}
+    return tags
+
+
+def without_axes(data: Mapping[str, str], axes: Iterable[str]) -> dict[str, str]:
+    """The data parameters that none of these axes sets."""
+    prefixes = tuple(f"{axis}." for axis in axes)
+    return {name: value for name, value in data.items() if not f"{name}.".startswith(prefixes)}
+
+
+def axes_of(params: Mapping[str, str]) -> list[str]:
+    return [name.removeprefix(AXIS_PREFIX) for name in params if name.startswith(AXIS_PREFIX)]
 
 
 def data_of(params: Mapping[str, str]) -> dict[str, str]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dashboards.tracking.names import metric_name
 from search_spaces.plan.trials import Trial
 from trainable.metrics.registry import aggregator
+from trainable.workspace.paths import SET_PREFIX
 from trainable.workspace.records import Epoch, Record
 
 _VALIDATED = ("Bleu_4", "CIDEr")
@@ -59,6 +60,7 @@ def foreign_scores(trial: Trial) -> list[tuple[str, float]]:
     return [
         (metric_name(f"test/{name}"), value)
         for evaluation in sorted(scores.keys() - trial.evaluations.values())
+        if not evaluation.startswith(SET_PREFIX)
         for values in scores[evaluation].values()
         for name, value in values.items()
         if math.isfinite(value)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dashboards.tracking.names import run_name
-from dashboards.tracking.parameters import parameters
+from dashboards.tracking.parameters import parameters, set_tags, without_axes
 from dashboards.tracking.runs import WantedRun, study_run, summary_run, trial_run
 from dashboards.tracking.view import saved_view
 from search_spaces.manifests import read_manifests
@@ -47,8 +47,9 @@ class MirroredSweep:
         registry = plan.registry
         self._signs |= {each.key: registry.selector(each.settings, each.stage).sign for each in plan.studies}
         self._live_studies |= {trial.study for trial in plan.trials if trial.state == "running"}
-        keys = {trial.key for trial in plan.trials} | {study.key for study in plan.studies}
-        self._data |= dict.fromkeys(keys, plan.data)
+        subjects: list[Trial | Study] = [*plan.trials, *plan.studies]
+        keys = {each.key for each in subjects}
+        self._data |= {each.key: plan.data_of(each) for each in subjects}
         self.changed = None if is_whole or self.changed is None else self.changed | keys
 
     def add_report(self, plan: Plan, folder: Path) -> None:
@@ -58,6 +59,7 @@ class MirroredSweep:
         split = "-test" * path.endswith("-test")
         variant = f"summary-{key_of(plan.origin)}{split}"
         report = {"key": variant, "variant": variant, "command": key_of(plan.command), "data": plan.data}
+        report |= {"axes": plan.axes} if plan.variants else {}
         for known_path, known in list(self._reports.items()):
             # A report's folder changes when it gets a namesake, and its origin when the sweep file moves.
             is_rewritten = known_path == path and known.get("command") in (None, report["command"])
@@ -84,10 +86,12 @@ class MirroredSweep:
             self._named_by = differing([*self._axes, *self._searched], list(self._settings.values()))
             for path, report in self._reports.items():
                 if (folder := self._store.local_root / path).is_dir():
-                    runs[report["key"]] = summary_run(folder, parameters({}, [], report.get("data", {})))
+                    shared = without_axes(parameters({}, [], report.get("data", {})), report.get("axes", ()))
+                    runs[report["key"]] = summary_run(folder, shared)
         for key, trial in self._trials.items():
             if keys is None or key in keys:
                 runs[key] = trial_run(self._store, trial, *self._name_and_parameters(trial))
+                runs[key].tags |= set_tags(trial, self._data[key])
         for key, study in self._studies.items():
             attempts = [self._trials[trial] for trial in study.trial_keys if trial in self._trials]
             if attempts and (keys is None or key in keys):
@@ -107,7 +111,8 @@ class MirroredSweep:
         for trial in plan.trials:
             self._settings[trial.key] = trial.settings
             self._scored |= {("val", metric) for metric in trial.signatures}
-            self._scored |= {("test", metric) for metric in trial.stored_signatures("test")}
+            for split in ("test", *trial.sets):
+                self._scored |= {(split, metric) for metric in trial.stored_signatures(split)}
 
     def _read_reports(self) -> None:
         with suppress(DamagedError):  # if the list is damaged, each command's next run adds its report again

@@ -6,11 +6,12 @@ from typing import Any
 
 from dashboards.tracking.names import metric_name
 from dashboards.tracking.parameters import AXIS_PREFIX
+from search_spaces.file.data_axes import is_data
 from trainable.metrics.registry import METRICS
 
 VIEW_TAG = "mlflow.sharedViewState.capsweep"
 _LISTED = {"bleu": "Bleu_4", "cider": "CIDEr", "meteor": "METEOR", "recall": "Recall@5"}
-_MOST_SETTINGS = 10  # the view must fit in a tag
+_MOST_SETTINGS, _MOST_SCORES = 10, 20  # the view must fit in a tag
 _UNSMOOTHED = {"lineSmoothness": 0, "xAxisKey": "step", "scaleType": "linear", "xAxisScaleType": "linear"}
 
 
@@ -24,12 +25,14 @@ def saved_view(settings: Sequence[str], axes: Collection[str], scored: Collectio
     listed = _LISTED | {metric: metric for _, metric in sorted(scored) if metric not in METRICS}
     scores = [
         metric_name(f"{split}/{name}")
-        for split in ("val", "test")
+        for split in dict.fromkeys(["val", "test", *sorted(split for split, _ in scored)])
         for metric, name in listed.items()
         if (split, metric) in scored
-    ] or ["best/Bleu_4"]
+    ][:_MOST_SCORES] or ["best/Bleu_4"]
     widths = {f"metrics.`{name}`": 50 + 7 * len(name) for name in [*scores, "best/epoch"]}
-    widths |= {f"params.`{name}`": max(100, 50 + 7 * len(name)) for name in settings}
+    # A data parameter holds a whole path, and its axis the label.
+    shown = [AXIS_PREFIX * (is_data(name) and name in axes) + name for name in settings]
+    widths |= {f"params.`{name}`": max(100, 50 + 7 * len(name)) for name in shown}
     charted = [AXIS_PREFIX + name for name in settings if name in axes] or settings
     sections: dict[str, list[dict[str, Any]]] = {
         "Settings and scores": [

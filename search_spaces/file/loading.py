@@ -8,12 +8,13 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from search_spaces.file.data_axes import DataAxes, data_value, distinct, is_data
 from search_spaces.file.overrides import Assignments, apply_override, as_texts, parse_assignments
-from search_spaces.file.schema import DEFAULT_METRICS, PAPER_VALUES, Range, Resources, Sweep
+from search_spaces.file.schema import DEFAULT_METRICS, PAPER_VALUES, Range, Resources, Sample, Sweep
 from search_spaces.file.yaml_file import MAX_BYTES, Place, read_yaml
 from trainable.corpus.fields import Fields
 from trainable.errors import InputError, PluginError
-from trainable.preparation.data_config import DataConfig, Demo, Splits, as_list
+from trainable.preparation.data_config import DataConfig, Demo, EvaluationConfig, Splits, as_list
 from trainable.registry.cells import checked, spelled
 from trainable.registry.reading import Plugins
 from trainable.registry.registry import BUILT_IN, METRIC_SETTINGS, Registry
@@ -27,6 +28,7 @@ _SECTIONS: dict[str, type[BaseModel]] = {
     "fields": Fields,
     "splits": Splits,
     "resources": Resources,
+    "sample": Sample,
 }
 
 
@@ -81,6 +83,7 @@ class _Reader:
         self._path, self._origin = path, origin
         self._lines: dict[Place, int] = {}
         self._overridden: list[str] = []
+        self._axes: set[str] = set()
         self.keys: list[str] = []
         self.plugins = Plugins()
 
@@ -128,14 +131,27 @@ class _Reader:
         for key, value in changes:
             apply_override(document, key, value, registry)
             document = {"base": {}, "grid": [{}], "search": {}} | self._flattened(document)
-            self._overridden.append(key)
+            self._overridden.append(key.removeprefix("grid.") if key.startswith("grid.data.") else key)
         self._check_settings(document)
+        is_partial = any(is_data(name) for grid in document["grid"] for name in grid)
+        context = {"folder": self._path.parent, "plugins": self.plugins, "is_partial": is_partial}
         try:
-            return Sweep.model_validate(
-                document, context={"folder": self._path.parent, "plugins": self.plugins}
-            )
+            return self._with_labels(Sweep.model_validate(document, context=context))
         except ValidationError as error:
             raise self._explained(error) from None
+
+    def _with_labels(self, sweep: Sweep) -> Sweep:
+        """The baseline and the rules of `exclude` name data as the tables do."""
+        axes, folder = DataAxes(sweep.data, sweep.grid), self._path.parent
+        baseline, rules = dict(sweep.baseline), tuple(map(dict, sweep.exclude))
+        for name in filter(is_data, baseline):
+            with self._at("baseline", name):
+                baseline[name] = axes.named(name, baseline[name], folder)
+        for index, rule in enumerate(rules):
+            for name in filter(is_data, rule):
+                with self._at("exclude", index, name):
+                    rule[name] = tuple(axes.named(name, value, folder) for value in rule[name])
+        return sweep.model_copy(update={"baseline": baseline, "exclude": rules})
 
     def error(self, place: Place, message: str) -> InputError:
         names = [part for part in place if isinstance(part, str)]
@@ -148,15 +164,17 @@ class _Reader:
 
     def _flattened(self, document: dict[str, Any]) -> dict[str, Any]:
         """`train: {lr: 1}` is `train.lr: 1`, and one grid is a list of one."""
+        for section in ("grid", "exclude"):
+            if document.get(section) is not None:
+                is_list = isinstance(document[section], list)
+                document[section] = [
+                    self._flat(each, (section, index) if is_list else (section,), (section, index))
+                    for index, each in enumerate(as_list(document[section]))
+                ]
+            self._axes = {name for grid in document.get("grid") or () for name in grid}
         for section in ("base", "search", "baseline"):
             if section in document:
                 document[section] = self._flat(document[section], (section,), (section,))
-        if "grid" in document:
-            is_union = isinstance(document["grid"], list)
-            document["grid"] = [
-                self._flat(grid, ("grid", index) if is_union else ("grid",), ("grid", index))
-                for index, grid in enumerate(as_list(document["grid"]))
-            ]
         return document
 
     def _flat(self, section: Any, written: Place, place: Place, prefix: str = "") -> dict[str, Any]:
@@ -166,8 +184,10 @@ class _Reader:
         for key, value in section.items():
             name = prefix + key
             entries = {name: value}
-            if isinstance(value, Mapping) and any(
-                known.startswith(f"{name}.") for known in self.plugins.registry.settings
+            if isinstance(value, Mapping) and (
+                any(known.startswith(f"{name}.") for known in self.plugins.registry.settings)
+                # A baseline may name a whole mapping that is one of an axis's values.
+                or (is_data(f"{name}.") and (place[0] == "grid" or name not in self._axes))
             ):
                 entries = self._flat(value, (*written, key), place, f"{name}.")
             elif (*written, key) in self._lines:
@@ -178,21 +198,43 @@ class _Reader:
         return flat
 
     def _check_settings(self, document: dict[str, Any]) -> None:
-        registry = self.plugins.registry
+        registry, folder = self.plugins.registry, self._path.parent
         for section in ("base", "baseline"):
             for name, value in document.get(section, {}).items():
                 with self._at(section, name):
+                    if is_data(name) and section == "base":
+                        raise InputError(f"{name} goes under data or, with several values, under grid.")
+                    if is_data(name):
+                        continue
                     if isinstance(value, list):
                         raise InputError(f"{name} has several values. Move it under grid.")
                     document[section][name] = checked(name, value, registry)
         for index, grid in enumerate(document["grid"]):
             for name, values in grid.items():
                 with self._at("grid", index, name):
-                    grid[name] = list(
-                        dict.fromkeys(checked(name, value, registry) for value in as_list(values))
-                    )
+                    if name == "data":
+                        raise InputError(
+                            "an axis is one key of data, such as data.captions. For keys that change "
+                            "together, write a list of grids."
+                        )
+                    if is_data(name):
+                        grid[name] = distinct([data_value(name, each, folder) for each in as_list(values)])
+                    else:
+                        grid[name] = list(
+                            dict.fromkeys(checked(name, value, registry) for value in as_list(values))
+                        )
                     if not grid[name]:
                         raise InputError(f"{name} has no values.")
+        document["exclude"] = document.get("exclude") or []
+        for index, rule in enumerate(document["exclude"]):
+            if not rule:
+                raise self.error(("exclude", index), "an empty rule would drop every cell.")
+            for name, values in rule.items():
+                with self._at("exclude", index, name):
+                    if name in document["search"]:
+                        raise InputError(f"{name} is searched, so no cell has one value of it.")
+                    if not is_data(name):
+                        rule[name] = [checked(name, value, registry) for value in as_list(values)]
         for name, space in document["search"].items():
             with self._at("search", name):
                 if any(name in grid for grid in document["grid"]):
@@ -229,11 +271,16 @@ class _Reader:
         key = str(place[-1])
         if len(place) == 1 and key in self.plugins.registry.settings:
             return self.error(place, f"unknown key '{key}'. A trial setting goes under base or grid.")
-        section = Sweep if len(place) == 1 else Range if place[0] == "search" else _SECTIONS[str(place[-2])]
+        section: type[BaseModel] = Sweep if len(place) == 1 else Range
+        if len(place) > 1 and place[0] != "search":
+            is_of_set = place[1] == "evaluations" and len(place) == 4
+            section = EvaluationConfig if is_of_set else _SECTIONS[str(place[-2])]
         return self.error(place, f"unknown key '{key}'.{suggestion(key, section.model_fields)}")
 
 
 def _checked_range(name: str, space: Any, registry: Registry) -> dict[str, Any]:
+    if is_data(name):
+        raise InputError(f"{name} chooses the data, so it cannot be searched. Put it under grid.")
     if name not in registry.settings:
         checked(name, None, registry)
     if name in REPLICATE_AXES:

@@ -1,10 +1,12 @@
 """`--set key=value` and `--only key=value`."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from search_spaces.file.data_axes import DataAxes, data_value, is_data
 from search_spaces.file.schema import Sweep
 from search_spaces.file.yaml_file import read_yaml
 from trainable.errors import InputError
@@ -16,6 +18,7 @@ from trainable.settings.messages import suggestion
 Assignments = Mapping[str, Any] | Iterable[str]
 _PATH_KEYS = (
     "captions",
+    "list",
     "splits",
     "features",
     "feature_ids",
@@ -31,7 +34,7 @@ _PATHS_OR_NAMES = ("backbone", "bertscore_model", "ccg")
 def parse_assignments(
     given: Assignments, option: str, registry: Registry = BUILT_IN
 ) -> list[tuple[str, Any]]:
-    """A value is YAML, and for a trial setting or the metrics `a,b` is a list."""
+    """A value is YAML, and for a trial setting or the metrics `a,b` is a list. For data, it is an axis."""
     if isinstance(given, Mapping):
         return [(key, _without_paths(value)) for key, value in given.items()]
     parsed = []
@@ -40,23 +43,39 @@ def parse_assignments(
         if not equals or not key:
             raise InputError(f"{option} {text}: write key=value.")
         is_structured = value.startswith(("[", "{"))
+        if is_data(name := key.removeprefix("grid.")) and not is_structured:
+            is_one = "," not in value or (_is_path(name) and os.path.lexists(Path(value).expanduser()))
+            parts = [value] if is_one else [part.strip() for part in value.split(",") if part.strip()]
+            values = [
+                part if part != "null" and _is_path(name) else read_yaml(part, f"{option} {key}")[0]
+                for part in parts
+            ]
+            parsed.append((key, values[0]) if is_one else (f"grid.{name}", values))
+            continue
         if (
             "," in value
             and not is_structured
             and (key in registry.settings or key.startswith(("metrics", "plugins", "grid.")))
         ):
             value = f"[{value}]"
-        is_text = not is_structured and value != "null" and (key in ("name", "tracking_uri") or _is_path(key))
+        is_text = not is_structured and value != "null" and key in ("name", "tracking_uri")
         parsed.append((key, value if is_text else read_yaml(value, f"{option} {key}")[0]))
     return parsed
 
 
-def parse_filters(given: Assignments, registry: Registry = BUILT_IN) -> dict[str, list[Any]]:
-    """Setting -> the values that are let through."""
+def parse_filters(given: Assignments, sweep: Sweep, folder: Path) -> dict[str, list[Any]]:
+    """Setting or data axis -> the values, or their labels, that are let through. `folder` has the sweep."""
+    registry, axes = sweep.code.registry, DataAxes(sweep.data, sweep.grid)
     filters: dict[str, list[Any]] = {}
-    for name, values in parse_assignments(given, "--only", registry):
+    for key, values in parse_assignments(given, "--only", registry):
+        name = key.removeprefix("grid.")
         try:
-            filters.setdefault(name, []).extend(checked(name, value, registry) for value in as_list(values))
+            if is_data(name) and name not in axes.names:
+                raise InputError(f"{name} is not an axis of the grid.{suggestion(name, axes.names)}")
+            filters.setdefault(name, []).extend(
+                axes.named(name, value, folder) if is_data(name) else checked(name, value, registry)
+                for value in as_list(values)
+            )
         except InputError as error:
             raise InputError(f"--only: {error}") from None
     return filters
@@ -67,6 +86,9 @@ def apply_override(document: dict[str, Any], key: str, value: Any, registry: Reg
     section, _, rest = key.partition(".")
     if section == "preset":
         raise InputError("--set cannot change the preset. Give the preset's name as the sweep.")
+    if is_data(name := rest if section in ("base", "grid") else key):
+        _set_data(document, name, value, section == "grid", registry)
+        return
     if section in ("base", "grid") and rest:
         key = rest
     elif section in Sweep.model_fields:
@@ -88,6 +110,25 @@ def apply_override(document: dict[str, Any], key: str, value: Any, registry: Reg
         document["base"][key] = value
 
 
+def _set_data(document: dict[str, Any], key: str, value: Any, is_axis: bool, registry: Registry) -> None:
+    """A list is an axis, unless the key takes a list, as data.captions does."""
+    if isinstance(value, list) and not is_axis:
+        try:
+            data_value(key, value, Path())
+        except InputError:
+            is_axis = True
+    values = [_from_here(key, each) for each in (as_list(value) if is_axis else [value])]
+    for grid in document["grid"]:
+        for inner in [name for name in grid if name.startswith(f"{key}.")]:
+            del grid[inner]
+        if is_axis or any(f"{key}.".startswith(f"{name}.") for name in grid):
+            grid[key] = values
+    if not is_axis:
+        if document.get("data") == "demo":
+            document["data"] = {"demo": {}}
+        _set_nested(document, key, values[0], registry)
+
+
 def _set_nested(document: dict[str, Any], key: str, value: Any, registry: Registry) -> None:
     section, _, rest = key.partition(".")
     names = key.split(".")
@@ -98,18 +139,10 @@ def _set_nested(document: dict[str, Any], key: str, value: Any, registry: Regist
             if rest not in registry.settings and setting in registry.settings
             else [section, rest]
         )
-    if key == "plugins":
-        value = _from_here(value, may_be_a_name=False)
-    if key == "data" and isinstance(value, dict):
-        value = {
-            name: _from_here(item, name in _PATHS_OR_NAMES) if _is_path(f"data.{name}") else item
-            for name, item in value.items()
-        }
-    if section == "data" and rest:
-        if document.get("data") == "demo":
-            document["data"] = {"demo": {}}
-        if _is_path(key):
-            value = _from_here(value, may_be_a_name=names[1] in _PATHS_OR_NAMES)
+    if key in ("plugins", "data"):
+        value = _from_here(key, value)
+    if section == "sample" and rest and not isinstance(document.get(section, {}), dict):
+        document[section] = {"arms": document[section]}
     target = document
     for name in names[:-1]:
         if not isinstance(target.get(name), dict):
@@ -119,17 +152,24 @@ def _set_nested(document: dict[str, Any], key: str, value: Any, registry: Regist
 
 
 def _is_path(key: str) -> bool:
-    return key.startswith("data.") and key.split(".")[1] in (*_PATH_KEYS, *_PATHS_OR_NAMES)
+    return key == "plugins" or _field(key) in (*_PATH_KEYS, *_PATHS_OR_NAMES)
 
 
-def _from_here(value: Any, may_be_a_name: bool) -> Any:
+def _field(key: str) -> str:
+    """The name that decides a data key's type."""
+    parts = key.split(".")
+    return "".join(parts[3:4] if key.startswith("data.evaluations.") else parts[1:2])
+
+
+def _from_here(key: str, value: Any) -> Any:
     """A path typed on the command line starts in the working folder, not in the sweep file's."""
     if isinstance(value, dict):
-        return {name: _from_here(item, may_be_a_name) for name, item in value.items()}
+        return {name: _from_here(f"{key}.{name}", item) for name, item in value.items()}
     if isinstance(value, list):
-        return [_from_here(item, may_be_a_name) for item in value]
-    if isinstance(value, str) and (not may_be_a_name or Path(value).expanduser().is_dir()):
-        return str(Path(value).expanduser().absolute())
+        return [_from_here(key, item) for item in value]
+    if isinstance(value, str) and _is_path(key):
+        path = Path(value).expanduser()
+        return str(path.absolute()) if _field(key) not in _PATHS_OR_NAMES or path.is_dir() else value
     return value
 
 

@@ -1,14 +1,19 @@
 """The sweep file."""
 
 import math
+from collections.abc import Callable
+from itertools import chain
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, PrivateAttr, ValidationInfo, model_validator
 
+from search_spaces.file.data_axes import is_data
 from trainable.preparation.data_config import DataConfig, Files, Section, as_list
 from trainable.registry.reading import Plugins
+from trainable.settings.definitions import REPLICATE_AXES, Number
 
 MAX_COMBINATIONS = 50_000
+MAX_DATA_VARIANTS = 1000
 DEFAULT_METRICS = ("bleu", "rouge", "cider", "meteor", "recall", "retrieval", "diversity", "faults")
 PAPER_VALUES: dict[str, tuple[Any, ...]] = {"gradnorm.alpha": (1.5, 2.0, 2.5, 4.0)}
 
@@ -52,6 +57,18 @@ class Range(Section):
         return value in self.choices if self.choices else bool(self.low <= value <= self.high)
 
 
+class Sample(Section):
+    """Run only some of the grid's arms, each with all its seeds and held-out splits, and its baseline."""
+
+    arms: Annotated[int, Number] = Field(ge=1, description="How many to draw. More extend the same sample.")
+    seed: Annotated[int, Number] = Field(0, ge=0, description="Seeds the draw.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _by_number(cls, value: Any) -> Any:
+        return value if isinstance(value, dict) else {"arms": value}
+
+
 class Resources(Section):
     cpus: int | None = Field(None, ge=1, description="Cores for each trial. Default: an even share.")
     gpus: float | None = Field(
@@ -71,8 +88,14 @@ class Sweep(Section):
     data: DataConfig = Field(DataConfig(), description="The corpus, or `demo`.")
     base: dict[str, Any] = Field({}, description="Trial settings of every cell.")
     grid: Annotated[tuple[dict[str, Values], ...], BeforeValidator(as_list)] = Field(
-        ({},), min_length=1, description="Trial setting -> its values. A list of grids is their union."
+        ({},),
+        min_length=1,
+        description="Trial setting or `data.KEY` -> its values. A list of grids is their union.",
     )
+    exclude: Annotated[tuple[dict[str, Values], ...], BeforeValidator(as_list)] = Field(
+        (), description="Rules, each of which drops the combinations that have all its values."
+    )
+    sample: Sample | None = Field(None, description="A number of arms to draw from the grid at random.")
     search: dict[str, Range] = Field({}, description="Trial setting -> a range; one study for each cell.")
     baseline: dict[str, Any] = Field({}, description="The arm that the others are compared with.")
     metrics: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
@@ -100,7 +123,15 @@ class Sweep(Section):
 
     @model_validator(mode="after")
     def _is_within_limits(self) -> Self:
-        count = sum(math.prod(map(len, grid.values())) for grid in self.grid)
+        def sizes(counts: Callable[[str], bool]) -> list[int]:
+            return [math.prod(len(grid[name]) for name in filter(counts, grid)) for grid in self.grid]
+
+        if any(map(is_data, chain(*self.grid))) and (variants := sum(sizes(is_data))) > MAX_DATA_VARIANTS:
+            raise ValueError(f"the data has {variants:,} variants, past the limit of {MAX_DATA_VARIANTS:,}")
+        count = sum(sizes(lambda name: True))
+        if self.sample:
+            arms = self.sample.arms * (2 if self.baseline else 1)
+            count = min(count, arms * max(sizes(REPLICATE_AXES.__contains__)))
         count *= max((space.trials for space in self.search.values()), default=1)
         if count > MAX_COMBINATIONS:
             raise ValueError(f"the grid has {count:,} combinations, past the limit of {MAX_COMBINATIONS:,}")

@@ -7,22 +7,23 @@ from functools import cache, cached_property, partial
 from math import prod
 from typing import Any
 
+from search_spaces.file.data_axes import DataChoice
 from search_spaces.file.schema import Range, Sweep
-from search_spaces.plan.availability import Availability
-from search_spaces.plan.expansion import Cell, expand
+from search_spaces.plan.expansion import Cell, Expansion
 from search_spaces.plan.format_1 import EarlyStops
+from search_spaces.plan.labels import label
+from search_spaces.plan.planned_data import Facts, PlannedData, cautions_of_sets, merge_alike, open_variants
 from search_spaces.plan.state import SweepState
 from search_spaces.plan.trials import Plan, Study, Trial
 from trainable.errors import InputError
 from trainable.keys import key_of
-from trainable.preparation.sources import Sources
+from trainable.progress import SILENT, Progress
 from trainable.registry.cells import resolve
 from trainable.registry.identity import stage_keys
 from trainable.settings.definitions import GATES, STAGES, Settings, Stage, stage_of
 from trainable.settings.revisions import REVISED_BY
 from trainable.store import Store
 from trainable.workspace.cache import cached_method
-from trainable.workspace.paths import split_path
 
 _DECIDING = (*GATES, *REVISED_BY)
 _PREPARED = ("tags", "segmenter", "words.min_count")  # with the gates, those that the data could refuse
@@ -50,25 +51,47 @@ class Planner:
     def __init__(
         self,
         sweep: Sweep,
-        sources: Sources,
         store: Store,
         filters: Mapping[str, Sequence[Any]] | None = None,
         test: bool = False,
         command: str = "",
         origin: str = "",
+        progress: Progress = SILENT,
     ) -> None:
-        self.sweep, self.sources, self.store, self.filters = sweep, sources, store, filters or {}
+        self.sweep, self.store, self.filters = sweep, store, filters or {}
         self.command, self.origin = command, origin
         self.splits = ("val", "test") if test else ("val",)
         self.registry, self._early_stops = sweep.code.registry, EarlyStops(store)
         self._plugins = self.registry.to_json()
-        self.availability = Availability(sources, store, sweep.metrics, self.registry)
-        self._all_cells = _cells(sweep, sources)
+        expansion = Expansion(sweep)
+        cells = expansion.cells()
+        configs = {cell.data.variant: expansion.axes.variants[cell.data.variant] for cell in cells}
+        self.data = open_variants(configs, sweep, store, progress, test)
+        if uncapped := _uncapped(cells, self.data):
+            cells = expansion.cells(uncapped)
+        self._all_cells = merge_alike(cells, self.data, sweep.baseline) if len(configs) > 1 else cells
+        self._idle_rules = [sweep.exclude[number] for number in expansion.idle_rules]
+        self._variants = {
+            variant: config.model_dump(mode="json", exclude_defaults=True)
+            for variant, config in configs.items()
+            if variant
+        }
         if searched := self.filters.keys() & sweep.search.keys():
             raise InputError(f"--only: {searched.pop()} is searched. Use --set to fix its value.")
         self.cells = [cell for cell in self._all_cells if not filters or cell.matches(filters)]
         if not self.cells:
             raise InputError("--only matches no cell of the sweep. `capsweep plan` lists them.")
+        self.chosen_data = {cell.data.variant: self.data[cell.data.variant] for cell in self.cells}
+
+    def description(self) -> list[str]:
+        """What was read of each variant of the chosen cells' data."""
+        labels = {cell.data.variant: dict(cell.data.labels) for cell in self.cells}
+        lines = []
+        for variant, data in self.chosen_data.items():
+            if (own := data.description()) and len(self.data) > 1 and labels[variant]:
+                own = [f"{label(labels[variant], list(labels[variant]))}:", *(f"  {line}" for line in own)]
+            lines += own
+        return lines
 
     def plan(self, state: SweepState | None = None, whole: bool = False) -> Plan:
         """Of the chosen cells, or the `whole` sweep. Without a `state`, the store is read."""
@@ -76,7 +99,7 @@ class Planner:
         state, listing = state or SweepState(self.store), _Listing()
         rows = [self._row(cell, state, listing) for cell in cells]
         trials = {
-            key: state.trial(trial, **listing.roles[key], **self.availability.of(trial))
+            key: state.trial(trial, **listing.roles[key], **self.data[trial.variant].availability.of(trial))
             for key, trial in listing.trials.items()
         }
         extremes = [trial for study in listing.studies.values() for trial in study.extremes]
@@ -99,11 +122,13 @@ class Planner:
             origin=self.origin,
             leaks=self._leaks,
             plugins=self._plugins,
+            variants=self._variants,
+            cautions=self._cautions,
         )
 
     @cached_method
-    def _trial(self, values: Values) -> Trial:
-        return self.trial_of(resolve(dict(values), self.registry))
+    def _trial(self, values: Values, data: DataChoice) -> Trial:
+        return self.trial_of(resolve(dict(values), self.registry), data)
 
     def _row(self, cell: Cell, state: SweepState, listing: _Listing) -> Trial:
         """Also lists what the row needs: for each stage that has searched settings, a study."""
@@ -115,22 +140,28 @@ class Planner:
                 study = state.study(replace(study, key=key))
             root = root or study.key
             if study.key not in listing.studies:
-                attempts = [
-                    self._attempt(study, _anchor(cell, stage, chosen), n) for n in range(study.budget)
-                ]
+                anchor = _anchor(cell, stage, chosen)
+                attempts = [self._attempt(study, anchor, cell.data, n) for n in range(study.budget)]
                 listing.studies[study.key] = replace(study, trial_keys=tuple(each.key for each in attempts))
                 for number, attempt in enumerate(attempts):
                     listing.add(attempt, root, study=study.key, number=number)
             if not study.is_done or study.best is None:
                 settings = cell.settings.used | dict.fromkeys(cell.searched) | dict(chosen)
-                row = Trial(key_of("undecided", settings), settings, is_row=True)
+                settings |= dict(cell.data.labels)
+                row = Trial(
+                    key_of("undecided", settings),
+                    settings,
+                    is_row=True,
+                    splits=study.extremes[0].splits,
+                    variant=cell.data.variant,
+                )
                 row = replace(row, state="failed") if study.is_done else row
                 # Cells that differ in a later stage share a study, whose attempts can be only one cell's row.
                 if settings != listing.studies[study.key].settings:
                     listing.add(row, None)
                 return row
             chosen += tuple(study.best.values.items())
-        row = self._trial((*cell.assigned.items(), *chosen)) if chosen else self._plain_trial(cell)
+        row = self._trial((*cell.assigned.items(), *chosen), cell.data) if chosen else self._plain_trial(cell)
         listing.add(row, root, is_row=True)
         return row
 
@@ -140,9 +171,9 @@ class Planner:
             name: self.sweep.search[name] for name in cell.searched if stage_of(name) == stage
         }
         corner = (*_anchor(cell, stage, chosen), *((name, span.extremes[0]) for name, span in space.items()))
-        example = self._trial(corner)
+        example = self._trial(corner, cell.data)
         extremes = [example] + [
-            self._trial((*corner, (name, value)))
+            self._trial((*corner, (name, value)), cell.data)
             for name, span in space.items()
             if name in (*_DECIDING, *_PREPARED)
             for value in span.extremes
@@ -156,75 +187,80 @@ class Planner:
         ranges = {name: span.model_dump(mode="json", exclude={"trials"}) for name, span in space.items()}
         budget = min(max(span.trials for span in space.values()), prod(span.count for span in space.values()))
         key, settings = key_of("study", *identities, ranges), example.settings | dict.fromkeys(space)
-        return Study(key, stage, settings, ranges, int(budget), extremes=tuple(extremes))
+        return Study(
+            key, stage, settings, ranges, int(budget), extremes=tuple(extremes), variant=example.variant
+        )
 
-    def _attempt(self, study: Study, anchor: Values, number: int) -> Trial:
+    def _attempt(self, study: Study, anchor: Values, data: DataChoice, number: int) -> Trial:
         values = {
             name: span["first"][number] for name, span in study.space.items() if number < len(span["first"])
         }
         if number < len(study.attempts):
             values = study.attempts[number].values
         if len(values) < len(study.space):
-            return Trial(_undecided_key(study.key, number), study.settings | values)
-        return self._trial((*anchor, *values.items()))
+            return Trial(_undecided_key(study.key, number), study.settings | values, variant=data.variant)
+        return self._trial((*anchor, *values.items()), data)
 
     @cached_method
     def _plain_trial(self, cell: Cell) -> Trial:
-        return self.trial_of(cell.settings)
+        return self.trial_of(cell.settings, cell.data)
 
-    def trial_of(self, settings: Settings) -> Trial:
+    def trial_of(self, settings: Settings, choice: DataChoice) -> Trial:
         """With its keys, and nothing of its state."""
-        needs_boxes = self.registry.models[settings.model].needs_boxes
-        data = self._data(settings.heldout, settings.tag_set, settings.model if needs_boxes else None)
+        data, shown = self.data[choice.variant], settings.used | dict(choice.labels)
+        needing_boxes = settings.model if self.registry.models[settings.model].needs_boxes else None
+        facts = data.facts(settings.heldout, settings.tag_set)
         try:
-            if isinstance(data, str):
-                raise InputError(data)
-            (identity, evaluations, splits), is_tested = data, "test" in self.splits
-            steering = partial(self.availability.steering, settings.used)
-            keys = stage_keys(settings, identity, self._early_stops.model_key, self.registry, steering)
+            if isinstance(facts, str):
+                raise InputError(facts)
+            if needing_boxes and (lack := data.lack_of_boxes(needing_boxes)):
+                raise InputError(lack)
+            steering = partial(data.availability.steering, settings.used)
+            keys = stage_keys(settings, facts.identity, self._early_stops.model_key, self.registry, steering)
         except InputError as error:
-            return Trial(key_of("without data", settings.used), settings.used, problem=str(error))
-        return Trial(keys.trial, settings.used, keys.models, evaluations, splits=splits, is_tested=is_tested)
-
-    @cached_method
-    def _data(
-        self, heldout: str | None, tag_set: str | None, needing_boxes: str | None
-    ) -> tuple[Any, dict[str, str], dict[str, str]] | str:
-        """What training reads, the evaluations' names and the splits' paths; or why the data cannot serve."""
-        if self._corpus_problem:
-            return self._corpus_problem
-        sources = self.sources
-        try:
-            identity = sources.training_identity(heldout, tag_set)
-            if needing_boxes and not sources.has_boxes():
-                return f"The model {needing_boxes} needs boxes, and the features have none. Set data.boxes."
-            names = {split: sources.evaluation_name(heldout, split) for split in self.splits}
-        except InputError as error:
-            return str(error)
-        with suppress(InputError):  # an earlier run may have scored it
-            names["test"] = sources.evaluation_name(heldout, "test")
-        return (
-            identity,
-            names,
-            {split: split_path(sources.split_key(heldout, split)) for split in ("train", *names)},
+            return Trial(key_of("without data", shown), shown, problem=str(error), variant=choice.variant)
+        is_second = self._is_scored_apart(choice.variant, settings.heldout, settings.tag_set)
+        return Trial(
+            key_of(keys.trial, facts.scoring) if is_second else keys.trial,
+            shown,
+            keys.models,
+            facts.evaluations,
+            splits=facts.splits,
+            is_tested="test" in self.splits,
+            problem=data.sets_problem(needing_boxes),
+            variant=choice.variant,
         )
 
-    @cached_property
-    def _corpus_problem(self) -> str | None:
-        """Asked first, so that a broken captions file is read once, and not for each kind of cell."""
-        try:
-            self.sources.split_key(None, "train")
-        except InputError as error:
-            return str(error)
-        return None
+    @cached_method
+    def _is_scored_apart(self, variant: str, heldout: str | None, tag_set: str | None) -> bool:
+        """Whether an earlier variant trains the same models and scores them on other data.
+
+        Such cells share their weights, but each needs a trial of its own for its row.
+        """
+        own = self.data[variant].facts(heldout, tag_set)
+        assert isinstance(own, Facts)
+        every = (data.facts(heldout, tag_set) for data in self.data.values())
+        first = next(each for each in every if isinstance(each, Facts) and each.identity == own.identity)
+        return first.scoring != own.scoring
 
     @cached_property
     def _leaks(self) -> dict[str, int]:
-        used, counts = {cell.settings.heldout for cell in self._all_cells}, {}
-        for name in filter(used.__contains__, self.sweep.data.heldout_splits):
-            with suppress(InputError):  # its cells are refused for the same cause
-                counts[name] = len(self.sources.spelling(name))
+        counts: dict[str, int] = {}
+        for variant, name in dict.fromkeys((c.data.variant, c.settings.heldout) for c in self._all_cells):
+            if name and name in (sources := self.data[variant].sources).config.heldout_splits:
+                with suppress(InputError):  # its cells are refused for the same cause
+                    counts[name] = max(counts.get(name, 0), len(sources.spelling(name)))
         return {name: count for name, count in counts.items() if count}
+
+    @cached_property
+    def _cautions(self) -> list[str]:
+        found = [
+            "A rule of exclude matches no cell: "
+            + " ".join(f"{name}={','.join(map(str, values))}" for name, values in rule.items())
+            + "."
+            for rule in self._idle_rules
+        ]
+        return list(dict.fromkeys(found + cautions_of_sets(self.data)))
 
 
 def _anchor(cell: Cell, stage: Stage, chosen: Values) -> Values:
@@ -238,11 +274,15 @@ def _undecided_key(study: str, number: int) -> str:
     return key_of("undecided", study, number)
 
 
-def _cells(sweep: Sweep, sources: Sources) -> list[Cell]:
+def _uncapped(cells: Sequence[Cell], data: Mapping[str, PlannedData]) -> set[str]:
     """A recipe's cap on regions keeps a detector's best. Of a grid, it would keep only the top rows."""
-    cells = expand(sweep)
-    caps = [cell.settings.regions_max for cell in cells if "regions.max" not in cell.assigned]
-    with suppress(InputError):  # the cells are refused for the same cause
-        if any(caps) and sources.has_grid_beyond(min(filter(None, caps))):
-            return expand(sweep.model_copy(update={"base": {"regions.max": None} | sweep.base}))
-    return cells
+    caps: dict[str, list[int]] = {}
+    for cell in cells:
+        if cell.settings.regions_max and "regions.max" not in cell.assigned:
+            caps.setdefault(cell.data.variant, []).append(cell.settings.regions_max)
+    found = set()
+    for variant, own in caps.items():
+        with suppress(InputError):  # the cells are refused for the same cause
+            if data[variant].sources.has_grid_beyond(min(own)):
+                found.add(variant)
+    return found

@@ -5,21 +5,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from search_spaces.file.data_axes import is_data
 from search_spaces.plan.labels import label
+from trainable.corpus.splits import SPLITS
 from trainable.keys import key_of
 from trainable.registry.identity import StageKeys
 from trainable.registry.registry import BUILT_IN, Registry
 from trainable.settings.definitions import Stage
 from trainable.store import FORMAT_VERSION
+from trainable.workspace.paths import results_path
 from trainable.workspace.records import Record, State
 
 
 @dataclass(frozen=True)
 class Trial:
     key: str
-    settings: dict[str, Any]  # those that count; None for a searched one that has no value yet
+    settings: dict[str, Any]  # those that count (None if searched and not drawn), and its data axes' labels
     models: tuple[str, ...] = ()  # empty while the key is provisional: data or a searched value is lacking
-    evaluations: dict[str, str] = field(default_factory=dict)  # split -> the name of its outputs
+    evaluations: dict[str, str] = field(default_factory=dict)  # split or set -> the name of its outputs
     signatures: dict[str, str] = field(default_factory=dict)  # metric -> signature
     unavailable: dict[str, str] = field(default_factory=dict)  # metric -> why it cannot be computed
     study: str | None = None  # the study that asked for it, if one did
@@ -31,16 +34,35 @@ class Trial:
     splits: dict[str, str] = field(default_factory=dict)  # split -> where the store has its ids and captions
     is_tested: bool = False  # whether the command asks for the test split
     problem: str | None = None  # why the data cannot serve it
+    variant: str = ""  # of the data, among `Plan.variants`
+    # Each further evaluation set's own `signatures` and `unavailable`, and its `is_test` and `is_scored`
+    sets: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @property
+    def own_settings(self) -> dict[str, Any]:
+        """Without the data's labels, which mean something only within one sweep."""
+        return {name: value for name, value in self.settings.items() if not is_data(name)}
 
     @property
     def keys(self) -> StageKeys:
         return StageKeys(self.models, self.key)
 
+    def signatures_on(self, split: str) -> dict[str, str]:
+        return self.signatures if split in SPLITS else self.sets.get(split, {}).get("signatures", {})
+
+    def unavailable_on(self, split: str) -> dict[str, str]:
+        return self.unavailable if split in SPLITS else self.sets.get(split, {}).get("unavailable", {})
+
+    def results_file(self, name: str) -> str | None:
+        """Where the workspace has its captions of a further set in COCO's results format, once it does."""
+        is_stored = self.record and name in self.sets and self.evaluations.get(name) in self.record.scores
+        return results_path(self.key, self.evaluations[name]) if is_stored else None
+
     def stored_signatures(self, split: str = "val") -> dict[str, str]:
         """Metric -> signature, of the scores that exist. One that cannot be computed here may be stored."""
         stored = self.record.scores.get(self.evaluations.get(split, ""), {}) if self.record else {}
-        found = {metric: signature for metric, signature in self.signatures.items() if signature in stored}
-        for metric in self.unavailable:
+        found = {metric: own for metric, own in self.signatures_on(split).items() if own in stored}
+        for metric in self.unavailable_on(split):
             earlier = [signature for signature in stored if signature.startswith(f"{metric}|")]
             if len(earlier) == 1:
                 found[metric] = earlier[0]
@@ -57,17 +79,21 @@ class Trial:
         """Metric -> why it has no score."""
         stored, failures = self.stored_signatures(split), self.record.unscored if self.record else {}
         reasons = {
-            metric: failures.get(signature, "not scored yet") for metric, signature in self.signatures.items()
+            metric: failures.get(signature, "not scored yet")
+            for metric, signature in self.signatures_on(split).items()
         }
-        return {
-            metric: reason for metric, reason in (reasons | self.unavailable).items() if metric not in stored
-        }
+        reasons |= self.unavailable_on(split)
+        return {metric: reason for metric, reason in reasons.items() if metric not in stored}
 
     @property
     def due(self) -> dict[str, str]:
-        """The evaluations asked for. An attempt that its study did not choose never sees the test split."""
-        is_tested = self.is_tested and self.is_row
-        return {split: name for split, name in self.evaluations.items() if split == "val" or is_tested}
+        """The evaluations asked for. An attempt that its study did not choose sees only validation."""
+        asked = [name for name, own in self.sets.items() if not own["is_test"]]
+        return {
+            split: name
+            for split, name in self.evaluations.items()
+            if split == "val" or (self.is_row and (self.is_tested or split in asked))
+        }
 
     @property
     def needs_work(self) -> bool:
@@ -75,8 +101,8 @@ class Trial:
             return self.state != "pruned"
         scores = self.record.scores if self.record else {}
         return any(
-            name not in scores or any(signature not in scores[name] for signature in self.signatures.values())
-            for name in self.due.values()
+            name not in scores or any(own not in scores[name] for own in self.signatures_on(split).values())
+            for split, name in self.due.items()
         )
 
 
@@ -106,6 +132,7 @@ class Study:
     trial_keys: tuple[str, ...] = ()  # one for each attempt of the budget
     damage: str | None = None  # why its stored attempts cannot be read
     extremes: tuple[Trial, ...] = ()  # at the ends of its ranges, so that unfit data is refused early
+    variant: str = ""  # of the data
 
     @property
     def is_done(self) -> bool:
@@ -138,6 +165,24 @@ class Plan:
     leaks: dict[str, int] = field(default_factory=dict)  # published split -> images that spell a pair
     plugins: Sequence[dict[str, Any]] = ()  # the declarations of the user's code, from `Registry.to_json`
     format: int = FORMAT_VERSION  # of the store, when it was run
+    variants: dict[str, dict[str, Any]] = field(default_factory=dict)  # the data under each axis's values
+    cautions: Sequence[str] = ()  # of what may not be as the user meant
+
+    def data_of(self, subject: Trial | Study) -> dict[str, Any]:
+        return self.variants.get(subject.variant, self.data)
+
+    @property
+    def has_data(self) -> bool:
+        return bool(self.data or self.variants)
+
+    def sets(self, split: str) -> dict[str, bool]:
+        """The further evaluation sets that are shown beside a split, and whether each is scored."""
+        return {
+            name: own["is_scored"]
+            for row in self.rows
+            for name, own in row.sets.items()
+            if split == "test" or (split == "val" and not own["is_test"])
+        }
 
     @property
     def registry(self) -> Registry:
@@ -165,11 +210,18 @@ class Plan:
             "that spells a held-out pair."
             for name, count in self.leaks.items()
         ]
-        return leaks + [study.damage for study in self.studies if study.damage]
+        return [*leaks, *self.cautions] + [study.damage for study in self.studies if study.damage]
 
     @property
     def unavailable(self) -> dict[str, str]:
-        return {metric: reason for trial in self.trials for metric, reason in trial.unavailable.items()}
+        found = {metric: reason for trial in self.trials for metric, reason in trial.unavailable.items()}
+        return found | {
+            f"{metric} on {name}": reason
+            for trial in self.trials
+            for name, own in trial.sets.items()
+            for metric, reason in own["unavailable"].items()
+            if metric not in found
+        }
 
     def label(self, trial: Trial) -> str:
         return label(trial.settings, [*self.axes, *self.searched]) or str(trial.settings["model"])

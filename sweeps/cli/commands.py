@@ -102,9 +102,7 @@ def plan(
     if as_json:
         print(json.dumps([trial_json(planned, trial) for trial in planned.trials]))
     else:
-        print(
-            "\n".join(plan_lines(planned, Forecaster(planner.sources, planner.registry).remaining(planned)))
-        )
+        print("\n".join(plan_lines(planned, Forecaster(planner).remaining(planned), planner.description())))
         for sentence in changed_code(planner.store, planned):
             print(sentence)
     problems, problems_here = planned_problems(planner, planned)
@@ -112,7 +110,7 @@ def plan(
         print(f"Would stop the run: {problem}", file=sys.stderr)
     for problem in problems_here:
         print(f"Would stop the run on this machine: {problem}", file=sys.stderr)
-    if problems and planned.data:  # looking at a preset before giving it data is no mistake
+    if problems and planned.has_data:  # looking at a preset before giving it data is no mistake
         raise typer.Exit(2)
 
 

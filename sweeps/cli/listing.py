@@ -14,12 +14,18 @@ from trainable.text.planning import Caption
 def trial_json(plan: Plan, trial: Trial) -> dict[str, Any]:
     record = trial.record
     epochs = record.epochs if record else []
+    sets = {
+        name: {"metrics": trial.scores(name), "captions": trial.results_file(name)}
+        for name, own in trial.sets.items()
+        if not own["is_test"]
+    }
     return {
         "key": trial.key,
         "state": trial.state,
         "settings": trial.settings,
         "metrics": trial.scores(),
         "missing": trial.missing() if trial.state == "finished" else trial.unavailable,
+        **({"sets": sets} if sets else {}),
         "sweep": plan.name,
         "command": plan.command,
         "provisional": not trial.models,
@@ -50,7 +56,7 @@ def _trial_lines(plan: Plan) -> Iterator[str]:
     yield from (f"Warning: {warning}" for warning in plan.warnings)
 
 
-def plan_lines(plan: Plan, forecast: Forecast) -> Iterator[str]:
+def plan_lines(plan: Plan, forecast: Forecast, description: Sequence[str] = ()) -> Iterator[str]:
     def state(trial: Trial) -> str:
         if trial.state == "pending":
             return "interrupted" if trial.record else "new"
@@ -60,13 +66,15 @@ def plan_lines(plan: Plan, forecast: Forecast) -> Iterator[str]:
         [["key", "state", "trial"], *([_key(t), state(t), plan.label(t)] for t in plan.trials)]
     )
     yield ""
+    yield from description
     states = ", ".join(f"{count:,} {name}" for name, count in Counter(map(state, plan.trials)).items())
     studies = (
         f", {len(plan.studies):,} {'study' if len(plan.studies) == 1 else 'studies'}" if plan.studies else ""
     )
     yield f"{plan.name}: {len(plan.rows):,} cells{studies}, {len(plan.trials):,} trials: {states}."
     if plan.collapsed:
-        yield f"{plan.collapsed:,} combinations collapsed: they differ only in settings that they do not use."
+        unused = "settings that they do not use" + ", or in copies of the same data" * bool(plan.variants)
+        yield f"{plan.collapsed:,} combinations collapsed: they differ only in {unused}."
     if forecast.measured_seconds:
         yield f"Time: about {duration(forecast.measured_seconds)} in all, going by the finished trials."
     elif forecast.core_seconds:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from search_spaces.file.data_axes import DataChoice, is_data
 from search_spaces.plan.labels import label
 from search_spaces.plan.planner import Planner
 from search_spaces.plan.trials import Plan
@@ -54,6 +55,7 @@ class _Model:
 
     settings: dict[str, Any]
     parameters: int
+    variant: str
     key: str | None = None
 
 
@@ -105,10 +107,12 @@ def planned_problems(planner: Planner, plan: Plan) -> tuple[list[str], list[str]
     if any(trial.models and trial.needs_work for trial in plan.trials) or not all(
         study.is_done for study in plan.studies
     ):
-        try:
-            planner.sources.verify_features()
-        except InputError as error:
-            anywhere = [*anywhere, str(error)]
+        for data in planner.chosen_data.values():
+            for sources in (data.sources, *(own for own in data.due_sets.values() if not own.problem)):
+                try:
+                    sources.verify_features()
+                except InputError as error:
+                    anywhere = [*anywhere, str(error)]
     return list(dict.fromkeys([*plan.problems, *anywhere])), here
 
 
@@ -116,22 +120,22 @@ def _is_trained(planner: Planner, model: _Model) -> bool:
     key, undrawn = model.key, [name for name, value in model.settings.items() if value is None]
     # A trial has no keys while a search has yet to draw its decoding settings, but its model does.
     if undrawn and all(name.startswith("decode.") for name in undrawn):
-        settings = restore({name: value for name, value in model.settings.items() if name not in undrawn})
-        key = next(reversed(planner.trial_of(settings).models), None)
+        drawn = {name: own for name, own in model.settings.items() if own is not None and not is_data(name)}
+        key = next(reversed(planner.trial_of(restore(drawn), DataChoice(model.variant)).models), None)
     return key is not None and planner.store.exists(done_path(key))
 
 
 def _unfinished(planner: Planner, plan: Plan) -> Iterator[_Model]:
-    def model(settings: dict[str, Any], key: str | None = None) -> _Model:
-        return _Model(settings, fewest_parameters(settings, planner.registry), key)
+    def model(settings: dict[str, Any], variant: str, key: str | None = None) -> _Model:
+        return _Model(settings, fewest_parameters(settings, planner.registry), variant, key)
 
     def undecided(settings: dict[str, Any]) -> list[str]:
         return [name for name in _SIZES if settings.get(name, "unused") is None]
 
     for trial in plan.trials:
         if trial.state not in ("finished", "pruned") and not undecided(trial.settings):
-            yield model(trial.settings, trial.models[-1] if trial.models else None)
+            yield model(trial.settings, trial.variant, trial.models[-1] if trial.models else None)
     search = planner.sweep.search
     for row in plan.rows:
         if names := undecided(row.settings):  # a study may ask for the upper ends of all its ranges at once
-            yield model(row.settings | {name: max(search[name].extremes) for name in names})
+            yield model(row.settings | {name: max(search[name].extremes) for name in names}, row.variant)

@@ -3,15 +3,17 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from math import prod
 from statistics import mean
 from typing import Any
 
+from search_spaces.plan.planner import Planner
 from search_spaces.plan.trials import Plan, Trial
 from trainable.errors import InputError
 from trainable.models.registry import DEFAULT_MODEL
 from trainable.preparation.sources import Sources
 from trainable.registry.cells import resolve
-from trainable.registry.registry import BUILT_IN, Registry
+from trainable.registry.registry import Registry
 from trainable.settings.definitions import Settings, restore
 from trainable.settings.estimates import CorpusShape, Cost, cost_of, least_parameters
 
@@ -42,12 +44,13 @@ class Forecast:
 
 
 class Forecaster:
-    def __init__(self, sources: Sources, registry: Registry = BUILT_IN) -> None:
-        self.shape, self._registry = _corpus_shape(sources), registry
+    def __init__(self, planner: Planner) -> None:
+        self.shapes = {variant: _corpus_shape(data.sources) for variant, data in planner.chosen_data.items()}
+        self._registry = planner.registry
         self._cost = cache(self._estimate)
 
     def of(self, trial: Trial) -> Cost:
-        return self._cost(_shaping(trial.settings))
+        return self._cost(_shaping(trial.settings), trial.variant)
 
     def remaining(self, plan: Plan) -> Forecast:
         """A model whose size is unknown counts only once one of its trials has finished."""
@@ -60,7 +63,8 @@ class Forecaster:
         core, gpu = (sum(self._seconds(trial, device) for trial in known) for device in ("core", "gpu"))
         disk = sum(self.of(trial).disk_bytes for trial in known)
         if not speeds:
-            disk += 2 * self.shape.images * self.shape.regions * self.shape.feature_width
+            stores = {(each.images, each.regions, each.feature_width) for each in self.shapes.values()}
+            disk += 2 * sum(map(prod, stores))
         usual = {group: mean(each) for group, each in speeds.items()}
         measured = sum(usual[self._group(t)] * self._seconds(t, "core") for t in known) if speeds else None
         return Forecast(measured, core, gpu, disk, len(left) - len(known))
@@ -69,12 +73,12 @@ class Forecaster:
         name: str = trial.settings["model"]
         return None if self._registry.models[name].base else name
 
-    def _estimate(self, given: Values) -> Cost:
+    def _estimate(self, given: Values, variant: str) -> Cost:
         if not self._registry.models[dict(given)["model"]].base:  # a guess, for its share of a GPU
             given = tuple((resolve({"size": dict(given)["size"]}).used | dict(given)).items())
             given = _shaping(dict(given) | {"model": DEFAULT_MODEL})
         settings = _restored(given, self._registry)
-        return cost_of(settings, self.shape, self._registry.weights(settings.model))
+        return cost_of(settings, self.shapes[variant], self._registry.weights(settings.model))
 
     def _seconds(self, trial: Trial, device: str) -> float:
         cost, stage = self.of(trial), "self_critical" if "self_critical" in trial.settings else "train"

@@ -22,12 +22,14 @@ def check_plugins(planner: Planner, plan: Plan) -> None:
         return
     due = [trial for trial in plan.trials if trial.needs_work]
     examples = [trial for study in plan.studies if not study.is_done for trial in study.extremes]
-    cells = [trial.settings for trial in (*due, *examples) if trial.models and trial.state != "finished"]
+    trials = [trial for trial in (*due, *examples) if trial.models and trial.state != "finished"]
+    cells = [trial.own_settings for trial in trials]
     used = {each.place + each.name for cell in cells for each in planner.registry.used_by(cell).plugins}
-    width = Forecaster(planner.sources, planner.registry).shape.feature_width
+    widths = {variant: shape.feature_width for variant, shape in Forecaster(planner).shapes.items()}
     for each in planner.registry.plugins:
         if each.place + each.name in used or (due and each.KIND == "metric" and each.name in plan.metrics):
-            check(each, cells, width)
+            for width in dict.fromkeys(widths.values()):
+                check(each, [trial.own_settings for trial in trials if widths[trial.variant] == width], width)
 
 
 def check_files(

@@ -21,6 +21,7 @@ from trainable.workspace.paths import (
     captions_path,
     done_path,
     frozen_pointer_path,
+    results_path,
     statistics_path,
     weights_path,
 )
@@ -114,12 +115,15 @@ def _repair_outputs(store: Store, files: _Files, trial: Trial) -> None:
     scores, state = {name: dict(stored) for name, stored in record.scores.items()}, record.state
     if trial.models[-1] in files.untrained:
         state = "pending"
-    for name in trial.due.values():
-        path = captions_path(trial.key, name)
-        if (name in scores or files.exists(path)) and not files.is_whole(path):
-            store.delete(path)
-            scores.pop(name, None)
-        for signature in scores.get(name, {}).keys() & trial.signatures.values():
+    for split, name in trial.due.items():
+        for path in [
+            captions_path(trial.key, name),
+            *[results_path(trial.key, name)] * (split in trial.sets),
+        ]:
+            if (name in record.scores or files.exists(path)) and not files.is_whole(path):
+                store.delete(path)
+                scores.pop(name, None)
+        for signature in scores.get(name, {}).keys() & trial.signatures_on(split).values():
             if not files.is_whole(statistics_path(trial.key, name, signature)):
                 del scores[name][signature]
     if state == "finished":  # a report or a new caption reads these

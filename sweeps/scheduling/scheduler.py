@@ -179,7 +179,9 @@ class Scheduler:
             self._advance_studies()
 
     def _fail(self, trial: Trial, cause: str) -> None:
-        stored = read_record(self._store, trial.key) or Record(trial.key, trial.settings, started=time.time())
+        stored = read_record(self._store, trial.key) or Record(
+            trial.key, trial.own_settings, started=time.time()
+        )
         self._enter(failed := replace(stored, state="failed", failure=cause, ended=time.time()))
         if stored.state != "finished":
             with suppress(OSError):

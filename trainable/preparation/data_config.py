@@ -1,5 +1,6 @@
 """The `data` section of a sweep file."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -21,6 +22,7 @@ from trainable.corpus.features.size_order import SizeOrder
 from trainable.corpus.fields import Fields
 from trainable.metrics.inputs import MetricOptions
 from trainable.registry.cells import checked
+from trainable.settings.definitions import Number
 
 
 def as_list(value: Any) -> Any:
@@ -58,6 +60,37 @@ class Splits(Section):
     test: Files = Field((), description="Lists of the test images.")
 
 
+class EvaluationConfig(Section):
+    """A further set of images that each trained model is tried on."""
+
+    captions: Files = Field((), description="Its references. Without them, it is decoded and not scored.")
+    fields: Fields = Field(Fields(), description="As data.fields.")
+    list: Files = Field(
+        (), description="Lists of its images. Default: all with captions, or all photographs."
+    )
+    split: Literal["train", "val", "test"] | None = Field(
+        None, description="Only the images that its files put in this split."
+    )
+    images: Files = Field(
+        (), description="Its photographs. Without these and features, those of `data` serve."
+    )
+    features: Located | None = Field(None, description="Its features, made as those of training were.")
+    feature_ids: Located | None = Field(None, description="As data.feature_ids.")
+    channels: Channels | None = Field(None, description="As data.channels.")
+    boxes: Located | None = Field(None, description="As data.boxes.")
+    size_order: SizeOrder | None = Field(None, description="As data.size_order.")
+    test: bool = Field(False, description="Use it only under `--test`, like the test split.")
+
+
+def _set_name(name: str) -> str:
+    """It starts the names of columns and of MLflow's metrics."""
+    if not re.fullmatch(r"[A-Za-z][\w-]{0,39}", name, re.ASCII):
+        raise ValueError("a set's name starts with a letter, and has up to 40 letters, digits, - and _")
+    if name.lower() in ("train", "val", "test", "best", "greedy", "cost", "study", "self_critical", "spice"):
+        raise ValueError(f"the name '{name}' is taken by capsweep itself. Choose another")
+    return name
+
+
 class DataConfig(Section):
     """Paths are relative to the sweep file."""
 
@@ -65,6 +98,12 @@ class DataConfig(Section):
     captions: Files = Field((), description="JSON, JSON Lines, Parquet, tables, token files or folders.")
     fields: Fields = Field(Fields(), description="The captions' fields, where they are not recognised.")
     splits: Splits = Field(Splits(), description="Default: the captions file's own, or a seeded draw.")
+    train_share: Annotated[float, Number] = Field(
+        1.0, gt=0, le=1, description="Train on this share of the training images. Smaller shares are nested."
+    )
+    evaluations: dict[Annotated[str, AfterValidator(_set_name)], EvaluationConfig] = Field(
+        {}, description="Name -> a further set of images that each model is tried on."
+    )
     features: Located | None = Field(
         None, description="Bottom-up TSV, HDF5, safetensors, .npy or .npz: one file, or a folder."
     )
@@ -126,7 +165,9 @@ class DataConfig(Section):
         return tuple(as_list(self.images or ()))
 
     @model_validator(mode="after")
-    def _one_corpus(self) -> Self:
+    def _one_corpus(self, info: ValidationInfo) -> Self:
+        if (info.context or {}).get("is_partial"):  # the grid completes it
+            return self
         if self.demo and (self.captions or self.features or self.images):
             raise ValueError("the demo corpus brings its own captions and features")
         stated = [name for name in ("feature_ids", "channels", "size_order") if getattr(self, name)]

@@ -15,6 +15,16 @@ def describe_splits(captions: Mapping[str, Sequence[int]]) -> str:
     return f"Images: {', '.join(parts)}."
 
 
+def describe_set(name: str, counts: Sequence[int], is_test: bool) -> str:
+    """From the number of captions of each image of an evaluation set."""
+    held = (
+        f"{_span(counts)} caption{'s' * (max(counts) > 1)} each"
+        if any(counts)
+        else "no captions, so no scores"
+    )
+    return f"Evaluation set {name}: {len(counts):,} images ({held}){', used only with --test' * is_test}."
+
+
 def describe_features(shapes: Sequence[Sequence[int]], backbone: str | None, has_boxes: bool) -> str:
     """From the regions and width of some images."""
     if not shapes:

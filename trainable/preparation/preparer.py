@@ -69,14 +69,17 @@ class Preparer:
         )
 
     def prepare(self, cells: Sequence[Settings], splits: Sequence[str]) -> None:
-        """The quick steps of all cells come first, so that bad input is refused before the slow ones.
+        """The quick steps of all cells come first, so that bad input is refused before the slow ones."""
+        self.prepare_text(cells, splits)
+        if cells:
+            self.prepare_features()
 
-        Among several cells, one whose plugin fails is skipped. It fails alone when it is prepared again.
-        """
+    def prepare_text(self, cells: Sequence[Settings], splits: Sequence[str], is_alone: bool = True) -> None:
+        """Among several cells, one whose plugin fails is skipped. It fails when prepared again alone."""
         located = ((cell, self.locate(cell, splits)) for cell in cells)
         distinct = list({tuple(inputs.paths): (cell, inputs) for cell, inputs in located}.values())
         distinct.sort(key=lambda pair: pair[1].splits["train"])
-        skipped = [PluginError] * (len(cells) > 1)
+        skipped = [PluginError] * (len(cells) > 1 or not is_alone)
         for cell, inputs in distinct:
             for split, path in inputs.splits.items():
                 if self._lacks(path):
@@ -99,7 +102,9 @@ class Preparer:
             for split, path in inputs.photographs.items():
                 if self._lacks(path):
                     self._write_photographs(cell, inputs, split)
-        if cells and self._lacks(self._features_path):
+
+    def prepare_features(self) -> None:
+        if self._lacks(self._features_path):
             with self._store.writing(self._features_path) as file:
                 source = self._sources.feature_source(self._store)
                 write_features(file, source, self._sources.all_images, self._progress)
@@ -146,6 +151,8 @@ class Preparer:
             images = self._held_out(heldout, split, images)
         elif heldout is not None:
             self._progress.note(f"{heldout}: {len(images):,} {split} images, as published.")
+        if split == "train":  # after holding out, so that every share has the same validation images
+            images = self._sources.share_of(images)
         content = {"ids": [image.id for image in images], "captions": [image.captions for image in images]}
         self._store.write_json(path, content)
 

@@ -25,7 +25,7 @@ from trainable.keys import key_of
 from trainable.preparation.data_config import DataConfig
 from trainable.preparation.description import describe_features, describe_splits
 from trainable.preparation.prepared import read_split
-from trainable.preparation.user_data import UserData
+from trainable.preparation.user_data import Readings, UserData
 from trainable.progress import SILENT, Progress
 from trainable.settings.estimates import CorpusShape, shape_of
 from trainable.store import Store
@@ -51,8 +51,9 @@ class Sources(UserData):
         store: Store | None = None,
         own_tag_sets: tuple[TagSet, ...] = (),
         grid_sides: Collection[int | None] = (),
+        readings: Readings | None = None,
     ) -> None:
-        super().__init__(config, progress, own_tag_sets)
+        super().__init__(config, progress, own_tag_sets, readings)
         self._store, self._grid_sides = store, grid_sides
         self._features_facts: list[tuple[Callable[[], Any], Any]] = []
 
@@ -77,9 +78,14 @@ class Sources(UserData):
     @cached_method
     def split_key(self, heldout: str | None, split: str) -> str:
         """Of the split's ids and captions."""
+        key, share = self._whole_key(heldout, split), self.config.train_share
+        return key_of(key, "share", share) if split == "train" and share < 1 else key
+
+    @cached_method
+    def _whole_key(self, heldout: str | None, split: str) -> str:
         if not self.is_derived(heldout):
             return self._text_fact(("key", heldout, split), lambda: _key_of_images(self.pool(heldout, split)))
-        keys = [self.split_key(*part) for part in self._parts(heldout, split)]
+        keys = [self._whole_key(*part) for part in self._parts(heldout, split)]
         by_parse = key_of(split, [describe(self.pairs(heldout)), self.tags_identity("parse")], keys)
         if split != "train" or self._had_no_leak(heldout, by_parse):
             return by_parse
@@ -150,6 +156,7 @@ class Sources(UserData):
             return asdict(shape_of([image.captions for image in self.pool(None, "train")]))
 
         shape = CorpusShape(**self._text_fact("shape", find))
+        shape = replace(shape, captions=max(1, round(shape.captions * self.config.train_share)))
         with suppress(InputError):  # the cells are refused for the same cause
             if shapes := self._feature_shapes():
                 return replace(
@@ -165,11 +172,14 @@ class Sources(UserData):
         """What was read, as lines to print. What cannot be read has none, since the plan says why."""
 
         def counts() -> dict[str, list[int]]:
-            return {split: [len(image.captions) for image in self.pool(None, split)] for split in SPLITS}
+            pools = {split: self.pool(None, split) for split in SPLITS}
+            pools["train"] = self.share_of(pools["train"])
+            return {split: [len(image.captions) for image in images] for split, images in pools.items()}
 
         lines = []
         with suppress(InputError):
-            lines.append(self._text_fact("description", lambda: describe_splits(counts())))
+            question = ("description", self.config.train_share)
+            lines.append(self._text_fact(question, lambda: describe_splits(counts())))
             backbone = self.backbone.name if self.backbone else None
             lines.append(describe_features(self._feature_shapes(), backbone, self._holds_boxes()))
         return lines
@@ -255,13 +265,18 @@ class Sources(UserData):
                 return spelling.issubset(read_split(store, split_path(self.split_key(heldout, "val"))).ids)
         return False
 
+    @property
+    def _question(self) -> Any:
+        """What a remembered answer is about. The shares of one corpus have their answers in common."""
+        return self.config.model_dump(mode="json", exclude={"train_share", "evaluations"})
+
     def _text_fact(self, question: Any, answer: Callable[[], Answer]) -> Answer:
         """A JSON value that follows from the captions and the lists of images."""
-        return remembered([self.config.model_dump(mode="json"), question], answer, self._text_files)
+        return remembered([self._question, question], answer, self._text_files)
 
     def _features_fact(self, question: Any, answer: Callable[[], Answer]) -> Answer:
         """One that also follows from the features, the boxes or the photographs."""
-        question = [self.config.model_dump(mode="json"), self._text_files.state, question]
+        question = [self._question, self._text_files.state, question]
         found = remembered(question, answer, self._feature_files, self._confirm_features)
         self._features_facts.append((answer, found))
         return found

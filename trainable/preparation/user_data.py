@@ -27,14 +27,21 @@ from trainable.workspace.digests import CHANGED
 from trainable.workspace.folders import ensure_folder
 
 Part = tuple[str | None, str]  # a split of the corpus (None) or of a published held-out set
+Readings = dict[str, list[CaptionedImage]]  # the captions that a sweep's variants of the data have read
 
 
 class UserData:
     """Nothing here parses a caption, extracts a feature or writes to the workspace."""
 
-    def __init__(self, config: DataConfig, progress: Progress, own_tag_sets: tuple[TagSet, ...] = ()) -> None:
+    def __init__(
+        self,
+        config: DataConfig,
+        progress: Progress,
+        own_tag_sets: tuple[TagSet, ...] = (),
+        readings: Readings | None = None,
+    ) -> None:
         self.config, self.progress, self.backbone = config, progress, None
-        self._own_tag_sets = own_tag_sets
+        self._own_tag_sets, self._readings = own_tag_sets, {} if readings is None else readings
         if config.images and not config.features:
             self.backbone = Backbone(config.image_folders, config.backbone, config.grid_side)
 
@@ -74,6 +81,14 @@ class UserData:
             return self._union(self._parts(heldout, split))
         return (self._corpus.splits if heldout is None else self._published(heldout))[split]
 
+    def share_of(self, training: list[CaptionedImage]) -> list[CaptionedImage]:
+        """Those that `train_share` keeps. Ranking by a hash puts each share inside every larger one."""
+        if self.config.train_share == 1:
+            return training
+        ranked = sorted(training, key=lambda image: key_of("share", image.id))
+        kept = {image.id for image in ranked[: max(1, round(self.config.train_share * len(ranked)))]}
+        return [image for image in training if image.id in kept]
+
     def _parts(self, heldout: str | None, split: str) -> list[Part]:
         if not self.is_derived(heldout):
             return [(heldout, split)]
@@ -104,10 +119,7 @@ class UserData:
     @cached_property
     def _text_files(self) -> Stamps:
         lists = [path for _, paths in self.config.splits for path in paths]
-        roots = [*self._files.captions, *lists, *self.config.heldout_splits.values()]
-        return Stamps(
-            lambda: [file for root in roots for file in (files_below(root) if root.is_dir() else [root])]
-        )
+        return stamps_below([*self._files.captions, *lists, *self.config.heldout_splits.values()])
 
     def _read(self, reader: Callable[[], Answer]) -> Answer:
         """Keys may have been recalled long before the text that they stand for is needed."""
@@ -120,7 +132,14 @@ class UserData:
     def _images(self) -> list[CaptionedImage]:
         if not self._files.captions:
             raise InputError("data.captions is not set. Name your captions file, or use `data: demo`.")
-        return self._read(lambda: read_captions(self._files.captions, self._files.fields, self.progress))
+        files, fields = self._files.captions, self._files.fields
+
+        def read() -> list[CaptionedImage]:
+            if (key := key_of(stamps_below(files).state, fields.model_dump())) not in self._readings:
+                self._readings[key] = read_captions(files, fields, self.progress)
+            return self._readings[key]
+
+        return self._read(read)
 
     @cached_property
     def _corpus(self) -> Corpus:
@@ -154,3 +173,9 @@ class UserData:
         return {
             split: [replace(known[name], split=split) for name in sorted(listed[split])] for split in SPLITS
         }
+
+
+def stamps_below(roots: Sequence[Path]) -> Stamps:
+    return Stamps(
+        lambda: [file for root in roots for file in (files_below(root) if root.is_dir() else [root])]
+    )

@@ -22,10 +22,13 @@ METRIC_SETTINGS = {"train.metric": "val", "self_critical.metric": "val", "self_c
 _KINDS: dict[str, type[Declaration]] = {kind.KIND: kind for kind in (Model, DeclaredMetric, TagSet)}
 _SECTIONS = {name.partition(".")[0] for name in DEFINITIONS}
 # A model's name starts its settings' names, and a metric's name is a column of tables and of learning curves.
-_SWEEP_KEYS = "name preset plugins data base grid search baseline metrics resources exclude seeds recipe"
+_SWEEP_KEYS = (
+    "name preset plugins data base grid search baseline metrics resources exclude sample seeds recipe"
+)
 _COLUMNS = (
     "key state n planned baseline missing flaws tuning_seed parameters vocabulary_size epochs device_hours "
-    "best_epoch is_row study failure sweep command epoch step time seconds loss lr score last reward"
+    "best_epoch is_row study failure sweep command epoch step time seconds loss lr score last reward "
+    "scored_on captions"
 )
 _RESERVED = {
     Model.KIND: [*_SECTIONS, *_SWEEP_KEYS.split(), "none"],

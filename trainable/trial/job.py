@@ -1,11 +1,20 @@
 """All that a worker is told about a trial."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from trainable.metrics.inputs import MetricOptions
 from trainable.preparation.prepared import Inputs
 from trainable.registry.identity import StageKeys
+
+
+@dataclass(frozen=True)
+class SetJob:
+    """What is different for a further evaluation set."""
+
+    inputs: Inputs
+    signatures: dict[str, str]
+    options: MetricOptions
 
 
 @dataclass(frozen=True)
@@ -23,3 +32,8 @@ class Job:
     search: str | None
     plugins: list[dict[str, Any]]  # those that it uses, from `Registry.to_json`
     token: str = ""  # from `ownership.take_ownership`
+    sets: dict[str, SetJob] = field(default_factory=dict)  # those among `evaluations`
+
+    def on(self, split: str) -> "Job":
+        """For decoding and scoring one split or set."""
+        return replace(self, **vars(self.sets[split])) if split in self.sets else self

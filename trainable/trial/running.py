@@ -16,9 +16,9 @@ from trainable.preparation.prepared import read_sequences, read_split
 from trainable.registry.registry import Registry
 from trainable.settings.definitions import STAGES, Stage, restore
 from trainable.trial.job import Job
-from trainable.trial.scoring import score_split
+from trainable.trial.scoring import score_split, write_results
 from trainable.workspace.ownership import OwnedStore
-from trainable.workspace.paths import captions_path, done_path, weights_path
+from trainable.workspace.paths import captions_path, done_path, results_path, weights_path
 from trainable.workspace.provenance import versions
 from trainable.workspace.records import Record, read_record, training_key
 
@@ -49,7 +49,9 @@ def run_trial(job: Job) -> Generator[Update, None, None]:
         for split in job.evaluations:
             with keeping_globals():
                 trial.decode(split)
-                score_split(trial.store, job, split, record, trial.registry)
+                if split in job.sets:
+                    write_results(trial.store, record.key, job.evaluations[split])
+                score_split(trial.store, job.on(split), split, record, trial.registry)
         record.state, record.ended = "finished", record.ended or time.time()
         record.write(trial.store)
     except SupersededError:
@@ -95,13 +97,11 @@ class _Trial:
         if self.record.scores and not self.record.outputs_of:
             self.record.outputs_of = training_key(self.record.epochs)
 
-    @property
-    def _setup(self) -> "TrialSetup":
+    def _setup(self, job: Job) -> "TrialSetup":
         from trainable.device import tune_process  # re-scoring needs no torch
         from trainable.training.stages import TrialSetup
 
         tune_process()
-        job = self._job
         return TrialSetup(self.store, restore(job.settings), job.inputs, True, self.registry, job.options)
 
     def train(self) -> Iterator[Update]:
@@ -125,17 +125,19 @@ class _Trial:
         if record.outputs_of != (current := training_key(done["history"])):
             for name in {*record.scores, *self._job.evaluations.values()}:
                 self.store.delete(captions_path(record.key, name))
+                self.store.delete(results_path(record.key, name))
             record.scores = {}
             yield from self.train()  # for the new history
         record.outputs_of = current
 
     def decode(self, split: str) -> None:
-        path, inputs = captions_path(self.record.key, self._job.evaluations[split]), self._job.inputs
+        job = self._job.on(split)
+        path, inputs = captions_path(self.record.key, job.evaluations[split]), job.inputs
         if self.store.exists(path):
             return
         from trainable.decoding.outputs import generate_outputs
 
-        setup, started = self._setup, time.monotonic()
+        setup, started = self._setup(job), time.monotonic()
         references = (
             read_sequences(self.store, inputs.sequences[split]) if split in inputs.sequences else None
         )
@@ -149,7 +151,7 @@ class _Trial:
         from trainable.device import describe
         from trainable.training.checkpoints import Checkpoints
 
-        setup, record = self._setup, self.record
+        setup, record = self._setup(self._job), self.record
         if (model := self.registry.models[setup.settings.model]).origin:
             check_model(model, setup.settings, setup.feature_width)  # its settings may switch a fault on
         training = setup.training(stage, parent, Checkpoints(self.store, key), self._job.checkpoint_seconds)

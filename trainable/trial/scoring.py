@@ -1,5 +1,6 @@
 """Scores a trial's stored captions. A metric that fails costs only its own score."""
 
+import json
 from dataclasses import replace
 
 from trainable.credentials import without_credentials
@@ -10,7 +11,7 @@ from trainable.registry.registry import Registry
 from trainable.store import Store
 from trainable.trial.job import Job
 from trainable.workspace.folders import local_folder
-from trainable.workspace.paths import captions_path, statistics_path
+from trainable.workspace.paths import captions_path, results_path, statistics_path
 from trainable.workspace.records import Record
 
 
@@ -37,6 +38,17 @@ def score_split(store: Store, job: Job, split: str, record: Record, registry: Re
         store.write_arrays(statistics_path(record.key, name, signature), statistics)
         scores[signature] = registry.metrics[metric].summarize(statistics)
         record.unscored.pop(signature, None)
+
+
+def write_results(store: Store, trial: str, evaluation: str) -> None:
+    """The stored captions as a test server takes them. COCO's tools match a number only with a number."""
+    if not store.exists(path := results_path(trial, evaluation)):
+        stored = store.read_json(captions_path(trial, evaluation), must_exist=True)
+        results = [
+            {"image_id": int(image) if image.isascii() and image.isdigit() else image, "caption": caption}
+            for image, caption in zip(stored["image_ids"], Outputs.from_json(stored).best, strict=True)
+        ]
+        store.write_bytes(path, json.dumps(results).encode())
 
 
 def options_here(store: Store, job: Job) -> MetricOptions:

@@ -9,12 +9,14 @@ VOCABULARIES, ANNOTATIONS, PARSERS = "prepared/vocabularies", "prepared/annotati
 EXTRACTED = "prepared/extracted"
 PLUGINS, FROZEN, PHOTOGRAPHS = "plugins", "prepared/frozen", "prepared/photographs"
 CHECKPOINT_PREFIX = "checkpoint-"
+SET_PREFIX = "set-"  # of a trial's outputs on a further evaluation set
 
 # The workspace may also be the user's own folder, so these patterns tell capsweep's files from others.
 # Each pattern's group is what is kept or deleted whole.
 _KEY = KEY_PATTERN.pattern
 OWN_FILES = {
-    TRIALS: rf"({_KEY})/(?:record\.json|(?:val|test-{_KEY})/(?:captions\.json|[\w-]+-{_KEY}\.npz))",
+    TRIALS: rf"({_KEY})/(?:record\.json|{SET_PREFIX}{_KEY}/results\.json"
+    rf"|(?:val|(?:test-|{SET_PREFIX}){_KEY})/(?:captions\.json|[\w-]+-{_KEY}\.npz))",
     MODELS: rf"({_KEY})/(?:(?:done|owner|frozen)\.json|(?:weights|{CHECKPOINT_PREFIX}\d{{12}})\.npz)",
     FEATURES: rf"({_KEY}\.h5)",
     EXTRACTED: rf"({_KEY})/{_KEY}\.(?:npz|json)",
@@ -35,6 +37,11 @@ def record_path(trial: str) -> str:
 def captions_path(trial: str, evaluation: str) -> str:
     """JSON: `image_ids`, and what `metrics.inputs.Outputs` stores."""
     return f"{TRIALS}/{trial}/{evaluation}/captions.json"
+
+
+def results_path(trial: str, evaluation: str) -> str:
+    """For a further evaluation set: the best captions, in COCO's results format."""
+    return f"{TRIALS}/{trial}/{evaluation}/results.json"
 
 
 def statistics_path(trial: str, evaluation: str, signature: str) -> str:

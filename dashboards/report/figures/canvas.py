@@ -1,5 +1,6 @@
 """What all figures share. No meaning rests on colour: each series also has its own marker and dashes."""
 
+import re
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -115,7 +116,7 @@ def legend(figure: Figure, styles: Mapping[str, Mapping[str, Any]], columns: int
 
 
 def short(label: str) -> str:
-    return shorten(printable(label), 60, placeholder="…")
+    return shorten(re.sub(r"(?<!\S)data\.(?=\S+=)", "", printable(label)), 60, placeholder="…")
 
 
 def omissions(table: Table) -> str:

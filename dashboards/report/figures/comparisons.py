@@ -25,6 +25,7 @@ from dashboards.table import MAIN_KEYS, Table
 from trainable.metrics.registry import headline_of
 
 _MOST_ROWS, _MOST_PANELS = 40, 3
+_SHARE = "data.train_share"
 _UNTESTED = "#b4b9c0"
 
 
@@ -152,6 +153,30 @@ def vocabulary(table: Table) -> Drawing | None:
     return Drawing(
         "vocabulary", "Score against vocabulary size", caption + series.remark + omissions(table), figure
     )
+
+
+def train_share(table: Table) -> Drawing | None:
+    key = table.primary or ""
+    scored = [arm for arm in table.sound_arms(key) if _SHARE in arm.values]
+    shares = sorted({arm.values[_SHARE] for arm in scored})
+    if len(shares) < 2:
+        return None
+    series = Series([arm.settings for arm in scored], (axis for axis in table.axes if axis != _SHARE))
+    for panel, label, arms in series.lines(scored):
+        points = {share: own for share in shares if (own := [a for a in arms if a.values[_SHARE] == share])}
+        deviations = None if series.averaged else [_deviation(point, key) for point in points.values()]
+        means = [mean_score(point, key) for point in points.values()]
+        panel.errorbar(list(points), means, deviations, elinewidth=0.7, **series.style(label))
+        panel.set_xscale("log")
+        panel.set_xticks(shares, [f"{100 * share:g}%" for share in shares])
+        panel.minorticks_off()
+        panel.set_xlim(shares[0] / 1.2, shares[-1] * 1.2)
+    caption = f"{name_of(key)} for each share of the training images, on a logarithmic scale."
+    if not series.averaged and any(_deviation([arm], key) for arm in scored):
+        caption += " Bars are standard deviations over seeds."
+    figure = series.finish("share of the training images", name_of(key))
+    caption += series.remark + omissions(table)
+    return Drawing("train-share", "Score against the amount of training data", caption, figure)
 
 
 def recall_by_category(table: Table) -> Drawing | None:

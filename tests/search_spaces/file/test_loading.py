@@ -112,7 +112,7 @@ def test_unused_axes_collapse_and_a_list_of_grids_is_their_union(load):
         ("butd", "ccg", 1),
         ("m2", None, 1),
     ]
-    chosen = parse_filters(["tags=DEP,ccg", "model=butd"])
+    chosen = parse_filters(["tags=DEP,ccg", "model=butd"], load_sweep("demo"), Path())
     assert [cell.matches(chosen) for cell in cells] == [True, False, True, True, False]
 
 

@@ -95,8 +95,8 @@ def test_beside_a_gpu_main_memory_holds_only_the_weights():
 
 
 def test_a_forecast_adds_no_default_that_the_trial_lacks(sweep):
-    forecaster = Forecaster(Request(sweep({}), "w").planner.sources)
-    forecaster.shape = CorpusShape(regions=256)
+    forecaster = Forecaster(Request(sweep({}), "w").planner)
+    forecaster.shapes[""] = CorpusShape(regions=256)
     every, capped = (resolve({"model": "m2", "regions.max": most}).used for most in (256, 50))
     uncapped = {name: value for name, value in every.items() if name != "regions.max"}
     costs = [forecaster.of(Trial("key", settings)).flops_per_epoch for settings in (uncapped, every, capped)]
