@@ -75,7 +75,6 @@ def plan(
     planned = planner.plan()
     frame = trials_frame(planned)
     frame.attrs["problems"], frame.attrs["problems_here"] = planned_problems(planner, planned)
-    frame.attrs["data"] = planner.description()
     frame.attrs["changed_code"] = changed_code(planner.store, planned)
     return frame
 
