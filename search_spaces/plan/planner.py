@@ -7,7 +7,7 @@ from functools import cache, cached_property, partial
 from math import prod
 from typing import Any
 
-from search_spaces.file.data_axes import DataChoice
+from search_spaces.file.data_axes import DataChoice, is_data
 from search_spaces.file.schema import Range, Sweep
 from search_spaces.plan.expansion import Cell, Expansion
 from search_spaces.plan.format_1 import EarlyStops
@@ -259,6 +259,13 @@ class Planner:
             + " ".join(f"{name}={','.join(map(str, values))}" for name, values in rule.items())
             + "."
             for rule in self._idle_rules
+        ]
+        used = {name for cell in self._all_cells for name, _ in cell.data.labels}
+        found += [
+            f"The axis {name} changes nothing: no cell reads it, or its values are copies of the same data."
+            for grid in self.sweep.grid
+            for name, values in grid.items()
+            if is_data(name) and len(values) > 1 and name not in used
         ]
         return list(dict.fromkeys(found + cautions_of_sets(self.data)))
 

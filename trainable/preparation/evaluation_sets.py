@@ -1,5 +1,6 @@
 """A further set of images that trained models are tried on. No training reads it."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +23,7 @@ from trainable.workspace.paths import SET_PREFIX
 
 WHOLE = "train"  # to `Sources`, a set is a corpus whose images are all in this split
 _OF_FEATURES = ("features", "feature_ids", "channels", "boxes", "size_order")
+_OWN_KEY = re.compile(rf"(?<!\S)data\.(?=(?:{'|'.join(EvaluationConfig.model_fields)})\b)")
 _OF_TRAINING = ("demo", "splits", "train_share", "heldout_splits", "evaluations")
 
 
@@ -52,7 +54,7 @@ class EvaluationSet(Sources):
         try:
             self._check()
         except InputError as error:
-            return f"{self._place}: {error}"
+            return self._worded(error)
         return None
 
     def lack_of_boxes(self, model: str) -> str | None:
@@ -60,7 +62,7 @@ class EvaluationSet(Sources):
             if not self.has_boxes():
                 return f"The model {model} needs boxes, and this set has none. Set {self._place}.boxes."
         except InputError as error:
-            return f"{self._place}: {error}"
+            return self._worded(error)
         return None
 
     def description(self) -> list[str]:
@@ -99,6 +101,10 @@ class EvaluationSet(Sources):
     def _question(self) -> Any:
         return [super()._question, self._own.model_dump(mode="json")]
 
+    def _worded(self, error: InputError) -> str:
+        """The readers' advice names the keys of `data`, and here the set's own are meant."""
+        return f"{self._place}: " + _OWN_KEY.sub(f"{self._place}.", str(error))
+
     def _check(self) -> None:
         if self._training.backbone and not self.backbone:
             raise InputError(
@@ -109,7 +115,9 @@ class EvaluationSet(Sources):
             raise InputError("the models read imported features. Name this set's own under features.")
         assert self.outputs_name
         if not self.backbone:
-            own, trained = (each._feature_shapes()[0][1] for each in (self, self._training))
+            own = trained = self._feature_shapes()[0][1]
+            with suppress(InputError):  # that is no fault of the set
+                trained = self._training._feature_shapes()[0][1]
             if own != trained:
                 raise InputError(
                     f"its features are {own:,} wide, and those of training {trained:,}. "

@@ -63,6 +63,7 @@ def test_copies_of_the_data_and_unread_data_give_one_cell(planner, tmp_path):
     plan = planner(grid=grid, baseline={"data.features": "copy.h5"}).plan()
     assert [plan.label(row) for row in plan.rows] == ["data.features=copy.h5", "data.features=b/features.h5"]
     assert plan.collapsed == 4
+    assert [warning.partition(":")[0] for warning in plan.warnings] == ["The axis data.ccg changes nothing"]
 
 
 def test_cells_that_differ_only_in_their_test_list_share_a_model_and_each_has_a_row(planner, tmp_path):
@@ -129,6 +130,7 @@ def test_a_set_that_is_marked_as_a_test_waits_for_the_request(planner):
         ({"features": "b/features.h5"}, "nothing names its images"),
         (OTHER | {"list": "list.txt"}, "without captions: unknown"),
         (OTHER | {"captions": "lost.json"}, "lost.json"),
+        (OTHER | {"features": "lost.h5"}, "Check data.evaluations.other.features"),
     ],
 )
 def test_a_set_that_cannot_serve_stops_the_run_and_hides_no_result(planner, tmp_path, own, message):
