@@ -23,15 +23,19 @@ def check_plugins(planner: Planner, plan: Plan) -> None:
         return
     due = [trial for trial in plan.trials if trial.needs_work]
     examples = [trial for study in plan.studies if not study.is_done for trial in study.extremes]
-    cells = [trial.settings for trial in (*due, *examples) if trial.models and trial.state != "finished"]
+    trials = [trial for trial in (*due, *examples) if trial.models and trial.state != "finished"]
+    cells = [trial.own_settings for trial in trials]
     used = {each.place + each.name for cell in cells for each in planner.registry.used_by(cell).plugins}
-    shape = planner.sources.shape
-    sample = Sample(
-        shape.feature_width, round(shape.regions), images=partial(planner.sources.pool, None, "val")
-    )
+    samples: dict[tuple[int, int], tuple[Sample, list[dict[str, Any]]]] = {}  # with the cells that have each
+    for variant in dict.fromkeys(trial.variant for trial in (*trials, *due)):
+        sources = planner.data[variant].sources
+        shape = sources.shape.feature_width, round(sources.shape.regions)
+        _, own = samples.setdefault(shape, (Sample(*shape, images=partial(sources.pool, None, "val")), []))
+        own += [trial.own_settings for trial in trials if trial.variant == variant]
     for each in planner.registry.plugins:
         if each.place + each.name in used or (due and each.KIND == "metric" and each.name in plan.metrics):
-            check(each, cells, sample)
+            for sample, own in samples.values():
+                check(each, own, sample)
 
 
 def check_files(

@@ -196,6 +196,7 @@ def test_a_study_is_the_parent_of_its_trials(store):
     ]
     attempts = list(map(Attempt, values, states, curves))
     settings, space = trials[0].settings | {"gradnorm.alpha": None}, {"gradnorm.alpha": {"low": 1, "high": 4}}
+    settings["train.metric"] = "bleu"
     study = Study("study", "train", settings, space, 3, attempts[:1], [trial.key for trial in trials])
     plan, client = make_plan(store, trials, studies=[study], searched=["gradnorm.alpha"]), client_of(store)
     mirror(store, replace(plan, trials=trials[:1]))

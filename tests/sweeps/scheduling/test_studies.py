@@ -3,6 +3,7 @@ from dataclasses import replace
 from search_spaces.file.schema import Range
 from search_spaces.plan.trials import Attempt, Study, Trial
 from sweeps.scheduling import studies
+from trainable.registry.cells import resolve
 from trainable.workspace.records import Record
 
 ALPHA = {"gradnorm.alpha": Range(low=0.5, high=4.0, first=(1.5, 2.0, 2.5, 4.0))}
@@ -12,7 +13,7 @@ def study_of(space, key="study"):
     return Study(
         key,
         "train",
-        {"model": "m2"},
+        resolve({"model": "m2"}).used,
         {name: span.model_dump(mode="json") for name, span in space.items()},
         20,
     )
