@@ -10,8 +10,11 @@ data:
 base:
   size: small
   train.max_epochs: 12
-  train.patience: 3
+  train.patience: 2
+  train.metric: cider
+  decode.beam: 3
 grid:
   data.backbone: [microsoft/resnet-50, facebook/dinov2-small]
   data.train_share: [0.25, 1.0]
 baseline: {data.backbone: microsoft/resnet-50}
+metrics: [cider, bleu, rouge]

@@ -11,7 +11,7 @@ data:
     test: flickr8k/Flickr_8k.testImages.txt
 base: {size: small, train.metric: cider, decode.beam: 3}
 grid:
-  - {model: butd, train.max_epochs: 6}
+  - {model: butd, train.max_epochs: 12, train.patience: 2}
   - {model: lm, train.max_epochs: 1, train.captions_per_image: 1}
 baseline: {model: butd}
 metrics: [cider, bleu, rouge]

@@ -38,4 +38,6 @@ def check(declared: Declaration, cells: Sequence[Mapping[str, Any]], sample: Sam
                 return check_model(declared, each, sample)
             except PluginError as error:
                 errors.append(error)
-        raise errors[0]
+        if errors:
+            raise errors[0]
+        return []  # no cell has it
