@@ -17,18 +17,18 @@ _CHOOSE_DEFAULTS = ("model", "size")
 def add_scores(arms: Sequence[Arm], split: str) -> None:
     """Give each arm its trials' scores, without those whose signature is not their column's."""
     trials = [(arm, replicate, trial) for arm in arms for replicate, trial in arm.trials.items()]
-    votes: dict[tuple[str, Any], Counter[str]] = defaultdict(Counter)
-    for _, _, trial in trials:
+    votes: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
+    for arm, _, trial in trials:
         for metric, signature in trial.stored_signatures(split).items():
             # What would be computed today outvotes what an earlier setup left.
             weight = len(trials) if metric in trial.signatures_on(split) else 1
-            votes[_column(metric, trial)][_without_pairs(signature)] += weight
+            votes[_column(metric, trial, arm)][_without_pairs(signature)] += weight
     for arm, replicate, trial in trials:
         if trial.state == "finished":
             arm.missing |= trial.missing(split)
         for metric, signature in trial.stored_signatures(split).items():
             assert trial.record
-            usual = votes[_column(metric, trial)].most_common(1)[0][0]
+            usual = votes[_column(metric, trial, arm)].most_common(1)[0][0]
             if _without_pairs(signature) != usual:
                 arm.missing[metric] = f"scored as {_without_pairs(signature)}, but the column is {usual}"
                 continue
@@ -89,9 +89,9 @@ def _follows_from_model(
     return True
 
 
-def _column(metric: str, trial: Trial) -> tuple[str, Any]:
-    """Each tag set has its own tagger."""
-    return metric, trial.settings.get("tags") if metric == "tag_accuracy" else None
+def _column(metric: str, trial: Trial, arm: Arm) -> tuple[Any, ...]:
+    """Each tag set has its own tagger, and other references may be in another language."""
+    return metric, trial.settings.get("tags") if metric == "tag_accuracy" else None, arm.scored_on
 
 
 def _without_pairs(signature: str) -> str:

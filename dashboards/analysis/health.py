@@ -9,6 +9,7 @@ from typing import Any
 
 from search_spaces.plan.trials import Trial
 from trainable.store import Store
+from trainable.text.language import by_character
 from trainable.workspace.cache import Stamps, remembered
 from trainable.workspace.paths import captions_path
 from trainable.workspace.records import LEAST_SCORE, Epoch, Record, best_epoch
@@ -91,7 +92,7 @@ def _signs_of_collapse(outputs: Mapping[str, Any]) -> Iterator[Flaw]:
     captions = [found[0] if found else "" for found in outputs["captions"]]
     images = len(captions)
     commonest = Counter(captions).most_common(min(_COMMONEST, 1 + images // 20))
-    if sum(len(caption.split()) < 2 for caption in captions) > images / 2:
+    if sum(len(by_character(caption).split()) < 2 for caption in captions) > images / 2:
         yield _SHORT
     elif images >= _FEWEST_IMAGES and sum(count for _, count in commonest) >= _COMMON_SHARE * images:
         yield _SAME

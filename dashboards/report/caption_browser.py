@@ -12,6 +12,7 @@ from dashboards.analysis.health import UNCHECKED
 from dashboards.report.pictures import pictures_of
 from dashboards.table import Table
 from trainable.preparation.prepared import read_split
+from trainable.text.language import by_character
 from trainable.workspace.paths import captions_path
 
 # Together they keep a report small enough to send by mail.
@@ -29,7 +30,7 @@ class _Outputs:
 
 def disagreement(captions: Sequence[str]) -> float:
     """The chance that a word of one arm's caption is not in another arm's."""
-    uses = Counter(chain.from_iterable(set(caption.split()) for caption in captions)).values()
+    uses = Counter(chain.from_iterable(set(by_character(caption).split()) for caption in captions)).values()
     if len(captions) < 2 or not uses:
         return 0.0
     return 1 - sum(count * (count - 1) for count in uses) / (sum(uses) * (len(captions) - 1))

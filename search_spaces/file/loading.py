@@ -212,6 +212,8 @@ class _Reader:
         for index, grid in enumerate(document["grid"]):
             for name, values in grid.items():
                 with self._at("grid", index, name):
+                    if name in DataConfig.model_fields:
+                        raise InputError(f"unknown setting '{name}'. The nearest is 'data.{name}'.")
                     if name == "data":
                         raise InputError(
                             "an axis is one key of data, such as data.captions. For keys that change "
@@ -275,7 +277,11 @@ class _Reader:
         if len(place) > 1 and place[0] != "search":
             is_of_set = place[1] == "evaluations" and len(place) == 4
             section = EvaluationConfig if is_of_set else _SECTIONS[str(place[-2])]
-        return self.error(place, f"unknown key '{key}'.{suggestion(key, section.model_fields)}")
+        known = [
+            *section.model_fields,
+            *(f"data.{name}" for name in DataConfig.model_fields if len(place) == 1),
+        ]
+        return self.error(place, f"unknown key '{key}'.{suggestion(key, known)}")
 
 
 def _checked_range(name: str, space: Any, registry: Registry) -> dict[str, Any]:

@@ -101,9 +101,9 @@ class Availability:
     def _options(
         self, heldout: str | None, tags: str | None, ranks: bool, further: str | None
     ) -> MetricOptions:
-        if further:  # its images were not chosen for held-out pairs, and its references are not encoded
-            heldout, ranks = None, False
         syntax = self._sources.syntax
+        if further:  # its images were not chosen for held-out pairs, and its references are not encoded
+            heldout, ranks, syntax = None, False, replace(syntax, language=self._sets[further].language)
         if self.uses_demo_parser:
             with suppress(DamagedError):  # not fitted yet, or to be fitted again
                 folder = local_folder(self._store, DEMO_PARSER)

@@ -18,6 +18,7 @@ from trainable.preparation.sources import Sources
 from trainable.preparation.user_data import Readings
 from trainable.progress import Progress
 from trainable.store import Store
+from trainable.syntax.concept_pairs import describe
 from trainable.workspace.cache import cached_method
 from trainable.workspace.paths import split_path
 
@@ -56,7 +57,8 @@ class PlannedData:
         for name, own in self.sets.items():
             if not own.problem:
                 names[name], splits[name] = own.outputs_name, split_path(own.key)
-        return Facts(identity, names, splits, key_of(names, sources.config.bertscore_model))
+        recall = [describe(sources.pairs(heldout)), str(sources.config.parser)] if heldout else []
+        return Facts(identity, names, splits, key_of(names, sources.config.bertscore_model, *recall))
 
     @cached_method
     def lack_of_boxes(self, model: str) -> str | None:

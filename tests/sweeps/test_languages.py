@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import capsweep
+from sweeps.request import Request
 from trainable.metrics.java import java_version, toolkit_file
 from trainable.store import Store
 from trainable.syntax.sources import SyntaxSources
@@ -88,10 +89,50 @@ def test_a_model_learns_unsegmented_captions_whole_and_writes_them_without_space
         "image,caption\n" + "".join(f"{n},{captions[n % 2]}。\n" for n in range(40))
     )
     data = {"captions": "captions.csv", "features": "features", "language": "zh"}
-    file = sweep_file(data=data, base={"train.max_epochs": 20, "train.batch_size": 4, "train.lr": 0.01})
+    file = sweep_file(
+        data=data, base={"train.max_epochs": 20, "train.batch_size": 4, "train.lr": 0.01, "decode.beam": 1}
+    )
     trial = capsweep.train(file)
     stored = Store("capsweep-workspace").read_json(captions_path(trial.key.item(), "val"))
     assert [each[0] for each in stored["captions"]] == [captions[int(n) % 2] for n in stored["image_ids"]]
     assert trial.Bleu_4.item() == pytest.approx(1)
+    assert "one word long" not in str(capsweep.report(file).flaws.item())
     (problem,) = capsweep.plan(file, overrides={"planning": "interleave"}).attrs["problems"]
     assert "have no spaces between them" in problem
+
+
+def corpus(name, caption, files="{}.jpg"):
+    Path("features").mkdir(exist_ok=True)
+    for n in range(20):
+        np.save(f"features/{n}.npy", np.eye(4, 8, dtype=np.float32))
+    rows = (f"{n},{files.format(n)},{caption}\n" for n in range(20))
+    Path(name).write_text("image_id,file_name,caption\n" + "".join(rows))
+    return name
+
+
+def test_each_language_of_an_axis_keeps_its_scores(sweep_file):
+    grid = [
+        {"data.captions": corpus("de.csv", "ein hund läuft"), "data.language": "de"},
+        {"data.captions": corpus("fr.csv", "un chien court"), "data.language": "fr"},
+    ]
+    file = sweep_file(data={"captions": "de.csv", "features": "features"}, grid=grid)
+    for language in ("de", "fr"):
+        capsweep.train(file, only={"data.language": language})
+    assert capsweep.report(file).Bleu_1.notna().tolist() == [True, True]
+
+
+def test_an_evaluation_set_has_its_own_language_and_never_borrows_a_strangers_features(sweep_file):
+    def planned(**own):
+        data = {
+            "captions": corpus("en.csv", "the dog runs"),
+            "features": "features",
+            "evaluations": {"other": own},
+        }
+        return Request(sweep_file(data=data), "workspace").planner.plan()
+
+    (trial,) = planned(captions=corpus("zh.csv", "一只狗在跑")).trials
+    assert (
+        "characters" in trial.signatures_on("other")["bleu"] and "characters" not in trial.signatures["bleu"]
+    )
+    (problem,) = planned(captions=corpus("viz.csv", "the cat sits", "VizWiz_{}.jpg")).problems
+    assert "have the ids of other files of data: VizWiz_0.jpg" in problem

@@ -43,6 +43,7 @@ def _name_or_folder(name: str, info: ValidationInfo) -> str:
 Located = Annotated[Path, AfterValidator(_located)]
 Files = Annotated[tuple[Located, ...], BeforeValidator(as_list)]
 Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
+LanguageCode = Annotated[str, AfterValidator(language_code)]
 HubModel = Annotated[str, AfterValidator(_name_or_folder)]
 
 
@@ -66,6 +67,7 @@ class EvaluationConfig(Section):
 
     captions: Files = Field((), description="Its references. Without them, it is decoded and not scored.")
     fields: Fields = Field(Fields(), description="As data.fields.")
+    language: LanguageCode | None = Field(None, description="Default: data.language.")
     list: Files = Field(
         (), description="Lists of its images. Default: all with captions, or all photographs."
     )
@@ -81,6 +83,12 @@ class EvaluationConfig(Section):
     boxes: Located | None = Field(None, description="As data.boxes.")
     size_order: SizeOrder | None = Field(None, description="As data.size_order.")
     test: bool = Field(False, description="Use it only under `--test`, like the test split.")
+
+    @model_validator(mode="after")
+    def _describes_its_own_features(self) -> Self:
+        if not self.features and (self.feature_ids or self.channels or self.boxes or self.size_order):
+            raise ValueError("feature_ids, channels, boxes and size_order describe the set's own features")
+        return self
 
 
 def _set_name(name: str) -> str:
@@ -98,7 +106,7 @@ class DataConfig(Section):
     demo: Demo | None = Field(None, description="The built-in synthetic corpus.")
     captions: Files = Field((), description="JSON, JSON Lines, Parquet, tables, token files or folders.")
     fields: Fields = Field(Fields(), description="The captions' fields, where they are not recognised.")
-    language: Annotated[str, AfterValidator(language_code)] | None = Field(
+    language: LanguageCode | None = Field(
         None, description="Of the captions, as a code such as de or zh. Default: English."
     )
     splits: Splits = Field(Splits(), description="Default: the captions file's own, or a seeded draw.")

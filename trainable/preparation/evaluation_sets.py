@@ -10,7 +10,7 @@ from typing import Any
 
 from trainable.corpus.captions import CaptionedImage, image_finder, read_images
 from trainable.corpus.image_folders import files_below
-from trainable.corpus.image_ids import PHOTOGRAPH_SUFFIXES, by_image_id, some_of
+from trainable.corpus.image_ids import PHOTOGRAPH_SUFFIXES, by_image_id, is_same_file, some_of
 from trainable.corpus.splits import Corpus, listed_names
 from trainable.errors import InputError
 from trainable.keys import key_of
@@ -113,6 +113,11 @@ class EvaluationSet(Sources):
             )
         if not self._training.backbone and not self.config.features:
             raise InputError("the models read imported features. Name this set's own under features.")
+        if not (self._own.images or self._own.features) and (strangers := self._strangers()):
+            raise InputError(
+                f"it has no images or features of its own, and these have the ids of other files of data: "
+                f"{some_of(strangers)}. Name the set's own under images or features."
+            )
         assert self.outputs_name
         if not self.backbone:
             own = trained = self._feature_shapes()[0][1]
@@ -123,6 +128,18 @@ class EvaluationSet(Sources):
                     f"its features are {own:,} wide, and those of training {trained:,}. "
                     "Extract both with the same model."
                 )
+
+    def _strangers(self) -> list[str]:
+        """The files that share only their id with an image of the training corpus."""
+
+        def find() -> list[str]:
+            files = {image.id: image.file for image in self._training._images if image.file}
+            named = (image for image in self.all_images if image.file and image.id in files)
+            return [str(each.file) for each in named if not is_same_file(str(each.file), files[each.id])]
+
+        return self._text_fact(
+            ("strangers", self._training._question, self._training._text_files.state), find
+        )
 
     @cached_property
     def _text_files(self) -> Stamps:
@@ -147,7 +164,8 @@ class EvaluationSet(Sources):
         if not self._own.list:
             return images
         find = image_finder(images)
-        names = [name for path in self._own.list for name in listed_names(path, self._own.split or "test")]
+        split = self._own.split or ("test" if self.is_test else "val")  # of a list that has several
+        names = [name for path in self._own.list for name in listed_names(path, split)]
         found = {name: find(name) for name in names}
         if missing := [name for name, image in found.items() if image is None]:
             raise InputError(f"its list has images without captions: {some_of(missing)}.")
@@ -181,4 +199,5 @@ def _as_corpus(own: EvaluationConfig, training: DataConfig, inherited: DataConfi
     if training.images and not training.features:  # its features are for the sweep's other variants
         pictures |= dict.fromkeys(_OF_FEATURES)
     unused = {name: getattr(DataConfig(), name) for name in _OF_TRAINING}
-    return training.model_copy(update={"captions": own.captions, "fields": own.fields, **pictures, **unused})
+    text = {"captions": own.captions, "fields": own.fields, "language": own.language or training.language}
+    return training.model_copy(update=text | pictures | unused)

@@ -18,9 +18,12 @@ UNSEGMENTED = re.compile(f"[{_SCRIPTS}]")
 _CHARACTER = re.compile(rf"(?=\w)[{_SCRIPTS}](?:(?!\w)[{_SCRIPTS}])*")  # with its vowel and tone marks
 _SPACE_BETWEEN = re.compile(f"(?<=[{_SCRIPTS}]) +(?=[{_SCRIPTS}])")
 _LONGEST_WORD = 8  # characters. A longer run is a clause, as between the spaces of Thai.
-# These are over a quarter of the words of English captions, and under a tenth of those of other languages.
-_COMMON = frozenset(["a", "the", "of", "with", "and", "is", "are", "on", "to", "at"])
-_LEAST_SHARE, _FEWEST_WORDS, _SAMPLE = 0.1, 20, 2000
+# Words that only English has, with those in -ing, are a fifth of its captions.
+_ENGLISH_WORD = re.compile(
+    "the|of|with|and|are|two|three|from|their|its|his|near|while|through|without|there|this|that|has"
+    "|woman|people|dogs?|cats?|white|black|blue|green|grass|street|[a-z]{3,}ing"
+)
+_LEAST_SHARE, _MANY_ARTICLES, _FEWEST_WORDS, _SAMPLE = 0.05, 0.2, 20, 2000
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ def language_code(text: str) -> str:
     code, _, rest = text.strip().lower().replace("_", "-").partition("-")
     if not re.fullmatch("[a-z]{2}", code) and code not in ("yue", "lzh", "grc", "ckb", "kmr", "hsb", "sme"):
         raise ValueError("it should be a two-letter code of ISO 639-1, such as en, de or zh")
+    if code in ("ge", "sp", "po"):
+        raise ValueError("that is no code. German is de, Spanish is es, and Portuguese is pt")
     if mistaken := {"cn": "zh", "jp": "ja", "cz": "cs", "dk": "da", "gr": "el", "ua": "uk"}.get(code):
         raise ValueError(f"that is a country's code, and its language is {mistaken}")
     return "zh-hant" if code == "zh" and rest in ("hant", "tw", "hk") else code
@@ -50,8 +55,10 @@ def language_of(captions: Iterable[str], stated: str | None) -> Language:
     sample = list(islice(captions, _SAMPLE))
     words = re.findall(r"[^\W\d]+", by_character(" ".join(sample).lower()))
     is_by_character = sum(bool(UNSEGMENTED.match(word)) for word in words) > len(words) / 2
-    is_foreign = len(words) >= _FEWEST_WORDS and sum(word in _COMMON for word in words) < _LEAST_SHARE * len(
-        words
+    is_foreign = (
+        len(words) >= _FEWEST_WORDS
+        and sum(bool(_ENGLISH_WORD.fullmatch(word)) for word in words) < _LEAST_SHARE * len(words)
+        and words.count("a") < _MANY_ARTICLES * len(words)
     )
     return Language(
         stated or (UNSTATED if is_foreign or is_by_character else ENGLISH),

@@ -57,6 +57,9 @@ def test_only_captions_that_the_language_reaches_get_another_key():
     [
         (["A dog runs on the grass with a sign that says 狗."] * 3, None, Language()),
         (GERMAN, None, Language("und")),
+        (["Um cão a correr no parque com a bola vermelha perto do rio"] * 3, None, Language("und")),
+        (["A kutya a parkban fut egy piros labda után hideg esőben ma"] * 2, None, Language("und")),
+        (["man riding horse in field", "Two dogs run through tall weeds"] * 2, None, Language()),
         (GERMAN, "de", Language("de")),
         (["一只小狗在草地上跑。"], None, Language("und", is_by_character=True, has_words=False)),
         (["一只 小狗 在 草地 上 跑"], "zh", Language("zh", is_by_character=True)),
