@@ -19,6 +19,7 @@ _TITLE_LINES = 20
 _UNHEADED = ["image", "caption"]
 _TOKEN_LINE = re.compile(rf'\s*("?)([^\t#"]+)(?:#[a-z]+)?#\d+ *\1(?: *([{_SEPARATORS}])|\s|$)(.*)')
 _SPACED_LINE = re.compile(r"\s*()(\w[^\s,;|:]*)(\s|$)(.*)")
+_WORD_THEN_CAPTION = re.compile(r"\s*(\S+\t|[a-z]\S* +([A-Z]|an? |the ))")
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _PHOTOGRAPH = "(?:" + "|".join(map(re.escape, PHOTOGRAPH_SUFFIXES)) + ")"
 _SWALLOWED_ROW = re.compile(rf"\n.*{_PHOTOGRAPH}[{_SEPARATORS}]", re.IGNORECASE)
@@ -28,9 +29,12 @@ _IMAGE_CELL = re.compile(rf"\d+|.+{_PHOTOGRAPH}", re.IGNORECASE)
 def table_rows(path: Path, text: str, fields: Fields, needs_captions: bool) -> Rows:
     lines = text.split("\n")  # not splitlines, which also breaks at characters that a caption may hold
     top = list(islice((n for n, line in enumerate(lines) if line.strip(_SEPARATORS + " ")), _TITLE_LINES + 1))
-    is_numbered = bool(fields.image) and all(map(str.isdigit, fields.image))
+    is_numbered = bool(top and fields.image) and fields.image[0].isdigit()
+    if is_numbered and not needs_captions:  # a list may have one column, or a header of its own
+        cells = _readings(lines[top[0]])[0][1]
+        is_numbered = len(cells) > 1 and not RECOGNISED.roles(cells).image
     for number in top:
-        if not needs_captions and _IMAGE_CELL.fullmatch(lines[number].strip()):
+        if not (needs_captions or is_numbered) and _IMAGE_CELL.fullmatch(lines[number].strip()):
             break  # the list has begun, so a later "photo" is an image's name
         for separator, cells in _readings(lines[number]):
             names = [str(n) for n in range(1, len(cells) + 1)] if is_numbered else cells
@@ -77,7 +81,9 @@ def _start_with_ids(lines: list[str]) -> bool:
     words = [line.split()[0].lower() for line in lines if _SPACED_LINE.match(line)]
     if len(words) < len(lines) or lines[0].strip().count("\t") > 1 or {"a", "an", "the"}.intersection(words):
         return False
-    return words[:1] == words[1:2] or all(re.search(rf"\d|{_PHOTOGRAPH}$", word) for word in words)
+    if words[:1] == words[1:2] and all(map(_WORD_THEN_CAPTION.match, lines)):
+        return True
+    return all(re.search(rf"\d|{_PHOTOGRAPH}$", word) for word in words)
 
 
 def _token_rows(lines: list[str], first: int, pattern: re.Pattern[str]) -> Rows:

@@ -21,10 +21,17 @@ MAX_WORDS, MAX_CHARACTERS = 2000, 20_000
 _BROKEN_SHARE = 0.01  # more than this is a fault of the whole file, and skipping would bias the data
 _TRUE = ("true", "1", "1.0")
 _STRING = re.compile(r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'""")
-_LIST = re.compile(rf"\[\s*(?:(?:{_STRING.pattern})[\s,]*)*+\]")  # NumPy writes no commas
-_LIKE_A_LIST = re.compile(r"""\[\s*[\[{]?["'](?:.*\]|[^\]]*)""")
+_OPENERS = ("[", "(", "{", "array(", "np.array(")
+_ITEMS = rf"\s*((?:(?:np\.str_\((?:{_STRING.pattern})\)|{_STRING.pattern})[\s,]*)*+)"  # NumPy has no commas
+_LIST = re.compile(
+    rf"(?!\((?:{_STRING.pattern})\)$)(?:(?:np\.)?array\()?[\[({{]{_ITEMS}[\])}}](?:(?:, dtype=[^)]+)?\))?"
+)
+_LIKE_A_LIST = re.compile(
+    rf"""\[\s*[\[{{(]?["'](?:.*\]|[^\]]*)|(?:np\.)?array\(\[.*|[({{]\s*(?:{_STRING.pattern})[,:]\s*["'].*"""
+)
 _MARKER = re.compile(
-    r"</?s>|<(?:start|end|pad|bos|eos|sos)>|\[(?:start|end|pad|cls|sep)\]|<\|endoftext\|>"
+    r"</?s>|<(?:start|end|pad|bos|eos|sos)>|\[(?:start|end|pad|cls|sep|bos|eos)\]"
+    r"|<[|\uff5c][\w▁]+[|\uff5c]>|<(?:start|begin|end)_of_\w+>"  # of chat models
     r"|\b(?:start|end)seq\b|\x1b\[[\d;]*m",  # the last is a terminal's colour code
     re.IGNORECASE,
 )
@@ -36,6 +43,7 @@ class Entry:
     part: Part
     row: int | str
     record: dict[str, Any]
+    roles: Roles
     image: str  # as it is written
     file: str
     split: str
@@ -56,24 +64,27 @@ def read_entries(
     skips: bool = False,
 ) -> Iterator[Entry]:
     """With `skips`, a few broken rows are passed over with a note. Otherwise one is an error."""
-    roles_of: dict[tuple[str, ...], Roles] = {}
+    fields, found = fields if needs_captions else fields.for_lists(), dict[str, None]()
     broken, good, markers = [], 0, Counter[str]()
     for part in read_parts(path, fields, needs_captions):
+        roles_of: dict[tuple[str, ...], Roles] = {}
+        if "split" in part.ignored:
+            progress.note(f'{path}: ignored the field "split", which is not always train, val or test.')
         for row, record in part.rows:
             try:
                 if isinstance(record, ValueError):
                     raise record
                 record = record if isinstance(record, dict) else {"image": record}
                 if (names := tuple(record)) not in roles_of:
-                    roles_of[names] = fields.roles(names)
+                    roles_of[names] = fields.roles([n for n in names if n not in part.ignored], part.is_table)
+                    found |= dict.fromkeys(names)
                 yield _entry(part, row, record, roles_of[names], markers if needs_captions else None)
                 good += 1
             except ValueError as error:
                 broken.append(f"{part.where} {row}: {error}.")
                 if not skips or len(broken) > 1000 + good:
                     raise InputError(broken[0]) from None
-    found = list(dict.fromkeys(name for names in roles_of for name in names))
-    for role, named in fields:
+    for role, named in fields if needs_captions else ():
         if found and named and set(map(plain, named)).isdisjoint(map(plain, found)):
             raise InputError(f"{path} has no {role} field {some_of(named)}. It has {some_of(found, 30)}.")
     if broken and (not good or len(broken) > max(1, _BROKEN_SHARE * (good + len(broken)))):
@@ -112,7 +123,7 @@ def _entry(
     is_rejected = bool(roles.flags) and any(
         str(record[flag]).strip().lower() in _TRUE for flag in roles.flags
     )
-    return Entry(part, row, record, image, file, split or part.split, captions, is_rejected)
+    return Entry(part, row, record, roles, image, file, split or part.split, captions, is_rejected)
 
 
 def _name(value: Any) -> str:
@@ -127,9 +138,9 @@ def caption_texts(value: Any, markers: Counter[str]) -> list[str]:
     """The captions in a field: one text, a list, a list written out as text, or records. Null holds none."""
     if isinstance(value, str):
         text = " ".join(value.replace("\0", " ").split())  # fixed-width exports pad with NUL
-        if text[:1] == "[" and _LIST.fullmatch(text):
-            return caption_texts([_unquoted(string) for string in _STRING.findall(text)], markers)
-        if text[:1] == "[" and _LIKE_A_LIST.fullmatch(text):
+        if text.startswith(_OPENERS) and (items := _LIST.fullmatch(text)):
+            return caption_texts([_unquoted(string) for string in _STRING.findall(items[1])], markers)
+        if text.startswith(_OPENERS) and _LIKE_A_LIST.fullmatch(text):
             raise ValueError(f"{text!r:.40} starts as a list, but is not a whole list of texts")
         if ("<" in text or "[" in text or "seq" in text) and (found := _MARKER.findall(text)):
             markers.update(found)
@@ -137,8 +148,8 @@ def caption_texts(value: Any, markers: Counter[str]) -> list[str]:
         return [text]
     if isinstance(value, list):
         return [text for item in value for text in caption_texts(item, markers)] if value else [""]
-    if isinstance(value, dict) and (names := _roles_within(tuple(value)).captions):
-        return caption_texts(value[names[0]], markers)
+    if isinstance(value, dict) and (names := _roles_within(tuple(value), False).captions):
+        return caption_texts(value["raw" if "raw" in value else names[0]], markers)
     if isinstance(value, dict) and isinstance(value.get("tokens"), list):
         return caption_texts(" ".join(map(str, value["tokens"])), markers)
     if value is None or value != value:  # pandas writes a missing text as NaN

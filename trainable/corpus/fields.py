@@ -10,16 +10,17 @@ from trainable.errors import InputError
 
 # In lower case without spaces or punctuation, the most telling first.
 _IDS = ("imageid", "cocoid", "imgid", "photoid")
-_FILES = (
+FILES = (
     "filename", "imagename", "imagefile", "imagefilename", "imagepath", "filepath",
     "image", "images", "img", "file", "path", "photo",
 )  # fmt: skip
-PREDICTIONS = ("prediction", "pred", "predictedcaption", "generatedcaption", "generatedtext", "hypothesis")
 _CAPTIONS = (
     "caption", "captions", "captiontext", "sentence", "comment", "raw", "text", "description",
-    "sentences", "sentencesraw", "captionstr", "references", *PREDICTIONS,
+    "sentences", "sentencesraw", "captionstr", "references",
+    "prediction", "pred", "predictedcaption", "generatedcaption", "generatedtext", "hypothesis",
 )  # fmt: skip
 _FLAGS = ("isrejected", "isprecanned")  # VizWiz's, whose own scorer leaves these captions out
+ROW_FIELD = re.compile(r".*(row(id|no|num|number)?|index|idx|position|offset)|pos|i")
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training", "restval"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
@@ -65,15 +66,22 @@ class Fields(BaseModel):
             named.setdefault(plain(role), []).append(name.strip())
         return cls.model_validate(named)
 
-    def roles(self, names: Sequence[str]) -> Roles:
+    def for_lists(self) -> "Fields":
+        """A list of images need not have the fields of the captions, so the recognised ones come next."""
+        usual = {"image": (*_IDS, *self.file, *FILES, "id"), "file": FILES, "split": ("split",)}
+        return Fields(**{role: named + usual[role] for role, named in self if named and role in usual})
+
+    def roles(self, names: Sequence[str], is_table: bool = True) -> Roles:
         def matching(wanted: Sequence[str]) -> list[str]:
             return [name for each in map(plain, wanted) for name in names if plain(name) == each] or [""]
 
-        file = matching(self.file or _FILES)[0]
-        image = matching(self.image or [*_IDS, *(self.file or _FILES), "id"])[0]
+        file = matching(self.file or FILES)[0]
+        image = matching(self.image or [*_IDS, *(self.file or FILES), "id"])[0]
         stems = [plain(name).rstrip("0123456789") for name in names]  # caption_1, caption_2
         best = next((stem for stem in _CAPTIONS if stem in stems), None)
         numbered = [name for name, stem in zip(names, stems, strict=True) if stem == best]
+        if not is_table:  # there, a caption2 beside a caption is often a translation
+            numbered = [name for name in numbered if plain(name) == best] or numbered
         captions = list(filter(None, matching(self.caption))) if self.caption else numbered
         split, flags = matching(self.split or ["split"])[0], list(filter(None, matching(_FLAGS)))
         return Roles(image, "" if file == image else file, split, captions, flags)

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from trainable.corpus.captions import CaptionedImage, image_finder
 from trainable.corpus.entries import read_entries
-from trainable.corpus.fields import RECOGNISED, SPLIT_NAMES
+from trainable.corpus.fields import RECOGNISED, SPLIT_NAMES, Fields
 from trainable.corpus.image_ids import image_id, some_of
 from trainable.errors import InputError
 from trainable.keys import key_of
 
+Lists = Mapping[str, Sequence[Path]]
 SPLITS = ("train", "val", "test")
 _DRAWN_SHARE = 0.1
 _MAX_DRAWN_IMAGES = 5000
@@ -26,9 +27,9 @@ class Corpus:
     skipped_captions: int
 
 
-def assign_splits(images: Sequence[CaptionedImage], lists: Mapping[str, Sequence[Path]]) -> Corpus:
+def assign_splits(images: Sequence[CaptionedImage], lists: Lists, fields: Fields = RECOGNISED) -> Corpus:
     """Lists come first, then the captions file's own splits, then a seeded draw."""
-    split_of = _listed_splits(images, lists)
+    split_of = _listed_splits(images, lists, fields)
     unlisted = [image for image in images if image.id not in split_of and not _STRAY_COPY.search(image.id)]
     has_own_splits = any(image.split for image in images)
     for image in unlisted:
@@ -53,7 +54,7 @@ def assign_splits(images: Sequence[CaptionedImage], lists: Mapping[str, Sequence
 
 def read_published_splits(path: Path) -> dict[str, list[str]]:
     """The train, val and test ids in a dataset_splits file of Bugliarello and Elliott (2021)."""
-    listed = _names_by_split(path)
+    listed = _names_by_split(path, RECOGNISED)
     if "train" not in listed:
         raise InputError(f'{path} has no "train_images". Give one of the published dataset_splits files.')
     return {split: list(dict.fromkeys(map(image_id, listed.get(split, ())))) for split in SPLITS}
@@ -68,7 +69,7 @@ def _draw_from_training(split_of: dict[str, str], splits: Sequence[str]) -> None
         split_of.update(dict.fromkeys(drawn, split))
 
 
-def _listed_splits(images: Sequence[CaptionedImage], lists: Mapping[str, Sequence[Path]]) -> dict[str, str]:
+def _listed_splits(images: Sequence[CaptionedImage], lists: Lists, fields: Fields) -> dict[str, str]:
     if unknown := sorted(set(lists) - set(SPLITS)):
         raise InputError(f"data.splits has no split called {some_of(unknown)}. Use train, val and test.")
     if not any(lists.values()):
@@ -78,7 +79,7 @@ def _listed_splits(images: Sequence[CaptionedImage], lists: Mapping[str, Sequenc
     listed: list[tuple[str, Path, set[str]]] = []
     for split in SPLITS:
         for path in lists.get(split, ()):
-            found = {name: find(name) for name in listed_names(path, split)}
+            found = {name: find(name) for name in listed_names(path, split, fields)}
             if missing := [name for name, image in found.items() if image is None]:
                 raise InputError(
                     f"{path} lists images that have no captions: {some_of(missing)}. "
@@ -96,17 +97,17 @@ def _listed_splits(images: Sequence[CaptionedImage], lists: Mapping[str, Sequenc
     return split_of
 
 
-def listed_names(path: Path, split: str) -> list[str]:
-    listed = _names_by_split(path)
+def listed_names(path: Path, split: str, fields: Fields = RECOGNISED) -> list[str]:
+    listed = _names_by_split(path, fields)
     names = listed.get(split) if len(listed) > 1 else next(iter(listed.values()), None)
     if not names:
         raise InputError(f"{path} lists no images for {split}. Write one a line, or leave the list out.")
     return names
 
 
-def _names_by_split(path: Path) -> dict[str, list[str]]:
+def _names_by_split(path: Path, fields: Fields) -> dict[str, list[str]]:
     listed: dict[str, list[str]] = {}
-    for entry in read_entries(path, RECOGNISED, needs_captions=False):
+    for entry in read_entries(path, fields, needs_captions=False):
         if not entry.part.only_describes:
             listed.setdefault(SPLIT_NAMES.get(entry.split, entry.split), []).append(entry.image)
     return listed

@@ -1,15 +1,22 @@
 """Reads anybody's results, and finds the references of each."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from trainable.corpus.captions import CaptionedImage, image_finder, read_images
 from trainable.corpus.entries import Entry, caption_texts, read_entries
-from trainable.corpus.fields import PREDICTIONS, Fields, plain
+from trainable.corpus.fields import Fields, plain
 from trainable.corpus.image_ids import image_id, is_file_name, some_of
 from trainable.errors import InputError
 from trainable.progress import Progress
+
+_OUTPUT = re.compile(
+    r"(model)?(pred(icted|iction)?|gen(erated|eration)?|hyp(othesis)?|output|response|answer|result"
+    r"|completion|candidate)(caption|text)?s?"
+)
+_COPIED_SHARE = 0.9
 
 
 def read_results(
@@ -33,22 +40,35 @@ def read_results(
     referenced = {image.id: image for image in known if image.captions}
     if referenced.keys().isdisjoint(captions):
         raise InputError(f"{path}: none of its images has a reference caption. Give other references.")
-    return {name: texts for name, texts in captions.items() if name in referenced}, referenced
+    scored = {name: texts for name, texts in captions.items() if name in referenced}
+    copied = sum(texts[0].lower() in map(str.lower, referenced[n].captions) for n, texts in scored.items())
+    if copied >= _COPIED_SHARE * len(scored):
+        progress.note(
+            f"{path}: {copied:,} of {len(scored):,} results equal a reference word for word. If the field "
+            f"{entries[0].roles.captions[0]} is the ground truth, name another: --result-fields caption=NAME."
+        )
+    return scored, referenced
 
 
 def _ranked(entry: Entry, fields: Fields) -> list[str]:
     if not entry.captions:  # skipping it would raise the score of a system that failed
         raise InputError(f'{entry.place} needs text as its caption. Write "" for an empty one.')
-    (used, *_), record = fields.roles(list(entry.record)).captions, entry.record
-    if not fields.caption and (rival := [n for n in record if plain(n) in PREDICTIONS and n != used]):
-        raise InputError(
-            f"{entry.place} has both {used} and {rival[0]}. Choose with --result-fields caption=NAME."
-        )
+    used, record = entry.roles.captions[0], entry.record
+    rivals = [n for n in record if _OUTPUT.fullmatch(plain(n)) and _is_other_text(record[n], record[used])]
+    if not fields.caption and (rivals or plain(used).startswith("references")):
+        held = f"both {used} and {rivals[0]}" if rivals else f"{used}, which are not results"
+        raise InputError(f"{entry.place} has {held}. Choose a field with --result-fields caption=NAME.")
     if fields.caption or used != "caption" or not isinstance(record.get("captions"), list):
         return entry.captions
     if record["captions"][:1] != [record["caption"]] or {*map(type, record["captions"])} != {str}:
         raise InputError(f'{entry.place}: "captions" must be texts that start with "caption". Remove one.')
     return caption_texts(record["captions"], Counter())
+
+
+def _is_other_text(value: object, caption: object) -> bool:
+    """Token ids and scores are no rivals to a caption, and neither is a copy of it."""
+    first = value[0] if isinstance(value, list) and value else value
+    return value != caption and isinstance(first, str | dict)
 
 
 def _matched(

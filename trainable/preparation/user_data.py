@@ -131,7 +131,7 @@ class UserData:
 
     @cached_property
     def _corpus(self) -> Corpus:
-        return self._read(lambda: assign_splits(self._images, dict(self.config.splits)))
+        return self._read(lambda: assign_splits(self._images, dict(self.config.splits), self.config.fields))
 
     @cached_property
     def _imported(self) -> ImportedFeatures:

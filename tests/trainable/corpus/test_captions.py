@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -93,6 +94,16 @@ FORMS = {
     "dictionary of records": json.dumps({name: {"captions": texts} for name, texts in GROUPED.items()}),
     "pycocoevalcap's": json.dumps({n: [{"id": 3, "caption": t} for t in ts] for n, ts in GROUPED.items()}),
     "pandas's columns": json.dumps({n: dict(enumerate(row[n] for row in RECORDS)) for n in RECORDS[0]}),
+    "pandas's index": json.dumps(dict(enumerate(RECORDS))),
+    "pandas's split": json.dumps({"columns": ["image", "caption"], "index": [0, 1, 2], "data": ROWS}),
+    "dictionary with one list of records": json.dumps(GROUPED | {"a.jpg": [{"id": 3, "text": ROWS[1][1]}]}),
+    "dictionary with captions' ids": json.dumps({n: {"id": 3, "text": ts} for n, ts in GROUPED.items()}),
+    "tuples in cells": table([(name, tuple(texts)) for name, texts in GROUPED.items()]),
+    "sets in cells": table([(name, "{" + repr(texts)[1:-1] + "}") for name, texts in GROUPED.items()]),
+    "arrays in cells": table([(name, repr(np.array(texts))) for name, texts in GROUPED.items()]),
+    "object arrays in cells": table([(n, repr(np.array(texts, object))) for n, texts in GROUPED.items()]),
+    "NumPy's texts in cells": table([(name, list(np.array(texts))) for name, texts in GROUPED.items()]),
+    "chat markers": table([(name, f"{text}<|im_end|><|eot_id|> <end_of_turn>") for name, text in ROWS]),
     "markers": table([(name, f"<start> {text} <END> <pad>") for name, text in ROWS]),
     "colour codes": table([(name, f"\x1b[32m{text}\x1b[0m") for name, text in ROWS]),
     "Keras's markers": table([(name, f"startseq {text} endseq") for name, text in ROWS]),
@@ -116,14 +127,25 @@ def test_whatever_a_csv_writer_wrote_comes_back(read, captions, separator):
 
 @given(
     st.lists(st.text("ab ,[]'\"\\é😀").map("a {}b".format), min_size=1, max_size=4),
-    st.sampled_from([json.dumps, repr]),
+    st.sampled_from([json.dumps, repr, lambda texts: repr(tuple(texts))]),
 )
 def test_whatever_list_was_written_into_a_cell_comes_back(read, captions, write):
     (image,) = read(table([("1.jpg", write(captions))]))
     assert image.captions == tuple(" ".join(caption.split()) for caption in captions)
 
 
-@pytest.mark.parametrize("caption", ["[sic] a dog", '["Stop"] says the sign', "a <unk> dog", "a <b>dog</b>"])
+@pytest.mark.parametrize(
+    "caption",
+    [
+        "[sic] a dog",
+        '["Stop"] says the sign',
+        "a <unk> dog",
+        "a <b>dog</b>",
+        '("Stop")',
+        '("Stop" sign) at (night)',
+        "{a} dog",
+    ],
+)
 def test_brackets_in_a_caption_are_text(read, caption):
     assert read(table([("1.jpg", caption)]))[0].captions == (caption,)
 
@@ -173,6 +195,57 @@ def test_blips_records_keep_their_id_and_their_file(read):
 def test_lists_under_the_names_of_splits_are_those_splits(read):
     content = json.dumps({"train": RECORDS[:1], "validation": RECORDS[1:2]})
     assert [(image.id, image.split) for image in read(content)] == [("a", "val"), ("b", "train")]
+
+
+def test_the_names_of_splits_may_have_capitals_and_years(read):
+    content = {key: [{"image": n, "text": "A dog"}] for n, key in enumerate(["train", "val2014", "Test"])}
+    assert [image.split for image in read(json.dumps(content))] == ["train", "val", "test"]
+
+
+def test_a_records_own_id_outranks_the_index_of_pandas(read):
+    content = json.dumps({0: {"id": 1, "caption": "A dog"}, 1: {"id": 0, "caption": "A cat"}})
+    assert [(image.id, *image.captions) for image in read(content)] == [("0", "A cat"), ("1", "A dog")]
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"caption2": "Ein Hund"},
+        {"image": "http://x/y.jpg", "path": "/x/1.npy"},
+        {"split": "val2014"},
+        {"split": "minival"},
+    ],
+)
+@pytest.mark.parametrize("file", ["a.jpg", None])
+def test_extra_fields_of_coco_annotations_change_nothing(read, notes, extra, file):
+    annotations = [extra | {"image_id": 1, "caption": "A dog"}]
+    content = {"images": [{"id": 1, "file_name": file}], "annotations": annotations} if file else annotations
+    assert read(json.dumps(content), progress=notes) == [CaptionedImage("1", file, ("A dog",), None, None)]
+    assert len(notes.notes) == ("split" in extra)
+
+
+@pytest.mark.parametrize("name", ["caption", "sentence"])
+def test_karpathys_raw_text_outranks_other_fields(read, name):
+    image = {"filename": "a.jpg", "caption1": "x y", "sentences": [{name: "Ein Hund", "raw": "A dog"}]}
+    assert read(json.dumps({"images": [image]}))[0].captions == ("A dog",)
+
+
+def test_text_files_take_their_split_from_their_folder(tmp_path):
+    files = dict.fromkeys(["train/1.txt", "val2014/2.txt", "Test/3.txt", "train.txt"], "A dog")
+    assert [image.split for image in read_captions(write(tmp_path, files))] == ["train", "val", "test", None]
+
+
+def test_a_licence_is_no_image_but_a_licence_plate_is(tmp_path):
+    files = {"LICENSE.txt": "Free to use", "license-plate.txt": "A car"}
+    assert [image.id for image in read_captions(write(tmp_path, files))] == ["license-plate"]
+
+
+def test_a_folder_of_annotation_files_is_not_read_as_images(tmp_path):
+    files = {"LICENSE.txt": "Free to use", "README.txt": "Mine", "captions.json": json.dumps(GROUPED)}
+    with pytest.raises(InputError, match="holds no captions"):
+        read_captions(write(tmp_path, files))
+    with pytest.raises(InputError, match=r"tokens\.txt lists images"):
+        read_captions(write(tmp_path, {"tokens.txt": TOKENS}))
 
 
 def test_plain_words_are_ids_where_they_repeat(read):
@@ -329,6 +402,10 @@ def test_cocos_list_of_test_images_keeps_its_ids_and_sizes(tmp_path):
         ("image,caption\na.jpg,\n", "holds no captions"),
         ("name,words\na,b\n", "line 1: no header.*'name', 'words'.*data.fields"),
         ("A dog runs\nA cat sits\n", "line 1: no header"),
+        ("Two dogs run\nTwo cats sit\nMan rides horse\n", "line 1: no header"),
+        ("two dogs run\ntwo cats sit\n", "line 1: no header"),
+        ("image,caption\na.jpg,\"('A dog', 'A c\"\n", "not a whole list"),
+        (json.dumps({"train": RECORDS[:1], "extra": RECORDS[1:2]}), 'the split "extra" is unknown'),
         ("# Exported today\n# By me\na.jpg\tA dog\n", "line 1: no header"),
         ("1.jpg\t0\tA dog\n", "line 1: no header"),
         (

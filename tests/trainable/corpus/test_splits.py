@@ -3,6 +3,7 @@ import json
 import pytest
 
 from trainable.corpus.captions import CaptionedImage, read_captions
+from trainable.corpus.fields import Fields
 from trainable.corpus.splits import assign_splits, read_published_splits
 from trainable.errors import InputError
 
@@ -36,6 +37,7 @@ def lists(tmp_path):
         '[{"id": 42, "file_name": "x.jpg"}, {"id": 7, "image_id": "dog"}]',
         '{"image": "42.jpg"}\n{"image": "dog.jpg"}',
         '{"train": [7], "dev": [42, "dog"]}',
+        '{"Train": [7], "val2014": [42, "dog"], "val_labels": [7]}',
         "image,split\n42,val\n7,train\ndog,validation",
         "image,split\n42,test\ndog,test",
         "image,notes\n42,wet, brown\n,none\ndog",
@@ -47,6 +49,23 @@ def lists(tmp_path):
 def test_every_form_of_list_gives_the_same_ids(lists, text):
     images = [CaptionedImage(name, None, ("a",), None, None) for name in ("42", "7", "dog")]
     assert [image.id for image in assign_splits(images, lists(val=text)).splits["val"]] == ["42", "dog"]
+
+
+@pytest.mark.parametrize(
+    ("text", "fields"),
+    [
+        ("imgid,filename\n0,1.jpg\n1,2.jpg", Fields(image="filename")),
+        ("url,alt\nx/1.jpg,a\nx/2.jpg,b", Fields(image="url", caption="alt")),
+        ("image,fold\n0,train\n1,val\n2,val", Fields(split="fold")),
+        ("A dog\t1.jpg\nA cat\t2.jpg", Fields(image=2, caption=1)),
+        ("# mine\n1\n2", Fields(image=1, caption=2)),
+        ("image,split\n0,train\n1,val\n2,val", Fields(image=2, caption=1)),
+        ("image_id\n1\n2", Fields(image="url", caption="alt", file="name", split="fold")),
+        ("[1, 2]", Fields(image="url")),
+    ],
+)
+def test_lists_take_the_users_fields_where_they_have_them(lists, text, fields):
+    assert ids(assign_splits(images(4), lists(val=text), fields))["val"] == ["1", "2"]
 
 
 def test_images_in_no_list_are_counted_and_skipped(lists):
@@ -110,6 +129,7 @@ def test_published_splits_are_read_alone_or_as_lists(lists):
         ({"val": "[1, null]"}, "val.txt, entry 2: None does not name an image"),
         ({"val": "image,split\n1,test\n2,train"}, "lists no images for val"),
         ({"val": "0\n1\n2"}, "No image is left for training"),
+        ({"val": '{"train": [1], "minival": [2]}'}, "lists no images for val"),
         ({"dev": "1"}, "no split called dev"),
     ],
 )

@@ -34,6 +34,13 @@ def read(tmp_path, notes):
         "\n".join(map(json.dumps, RESULTS)),
         "image,prediction\n42.jpg,a cat\n7.jpg,\n",
         [{"image_id": 42, "caption": "<s> a cat </s><pad>"}, {"image_id": 7, "caption": "<end>"}],
+        {
+            row: {"image": f"{each['image_id']}.jpg", "text": each["caption"]}
+            for row, each in enumerate(RESULTS)
+        },
+        [{"caption1": "x y"} | each for each in RESULTS],
+        [each | {"pred": [4, 5], "result": 0.5, "output": each["caption"]} for each in RESULTS],
+        [each | {"references": ["A cat."], "answer_id": "x"} for each in RESULTS],
         [*RESULTS, {"image_id": "42.jpg", "caption": "a cat"}],
         [*RESULTS, {"image_id": 5, "caption": "its only reference is empty"}],
     ],
@@ -55,6 +62,23 @@ def test_several_captions_keep_their_ranks(read, entry):
 def test_results_and_references_have_their_own_fields(read):
     results, fields = [{"image": 7, "caption": "truth", "pred": "a bus"}], Fields(image=2, caption=1)
     assert read(results, "A bus\t7.jpg", fields, Fields(caption="pred")) == {"7": ["a bus"]}
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["output", "response", "answer", "generated", "result", "predicted", "pred_caption", "model_output"],
+)
+def test_a_caption_beside_a_models_output_is_not_guessed(read, name):
+    results = [{"image_id": 7, "caption": "A bus.", name: "a van"}]
+    with pytest.raises(InputError, match=f"both caption and {name}"):
+        read(results)
+    assert read(results, result_fields=Fields(caption=name)) == {"7": ["a van"]}
+
+
+@pytest.mark.parametrize(("second", "is_noted"), [("A bus.", True), ("A van.", False)])
+def test_results_that_nearly_all_equal_a_reference_are_noted(read, notes, second, is_noted):
+    read({42: "a cat.", 7: second})
+    assert ("equal a reference word for word" in notes.notes[-1]) == is_noted
 
 
 def karpathy(*splits):
@@ -107,6 +131,8 @@ def test_a_file_name_means_the_file_where_its_stem_is_another_id(read):
         ([{"image_id": 7, "caption": "a", "captions": ["b"]}], "start with"),
         ([{"image_id": 7, "caption": "a", "captions": ["a", 1]}], "must be texts"),
         ([{"image_id": 7, "caption": "a", "prediction": "b"}], "both caption and prediction"),
+        ([{"image_id": 7, "references": ["A bus."], "output": "b"}], "both references and output"),
+        ([{"image_id": 7, "references": ["A bus."], "mine": "b"}], "references, which are not results"),
         ([{"image_id": 7, "caption": "a " * 2001}], "2,001 words"),
     ],
 )

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 from trainable.corpus.features.array_containers import NPY_ARRAY, SAFETENSORS, open_arrays, reading
 from trainable.corpus.features.regions import MAX_FEATURE_WIDTH, MAX_REGIONS, check_shape
+from trainable.corpus.features.row_ids import ids_by_row
 from trainable.corpus.image_ids import by_image_id, image_id
-from trainable.corpus.splits import listed_names
 from trainable.errors import InputError
 
 Part = Literal["features", "boxes"]
@@ -170,7 +170,12 @@ class StackedArrays:
             for entry in entries:
                 found = {part: next(stack) for part, stack in stacks.items()}
                 if _COUNTS in found:
-                    count = int(found.pop(_COUNTS).max())
+                    counts = found.pop(_COUNTS)
+                    if counts.dtype.kind not in "fiu" or not counts.size or not np.isfinite(counts).all():
+                        raise InputError(
+                            f"{self.location}, {entry}: {_COUNTS} is not a number. Save integers."
+                        )
+                    count = int(counts.max())
                     if not all(found[part].ndim == 2 and 0 < count <= len(found[part]) for part in parts):
                         raise InputError(
                             f"{self.location}, {entry}: {_COUNTS} is {count}, but the {parts[0]} have shape "
@@ -237,7 +242,7 @@ def _listed_ids(path: Path | None) -> list[str]:
     if path.suffix.lower() == ".npy":
         with open_arrays(path) as arrays:
             return _id_texts(str(path), arrays[NPY_ARRAY])
-    return listed_names(path, "train")
+    return ids_by_row(path)
 
 
 def _id_texts(place: str, array: Any) -> list[str]:

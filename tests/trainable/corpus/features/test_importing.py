@@ -3,6 +3,8 @@ from dataclasses import replace
 
 import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 from PIL import Image
@@ -239,13 +241,24 @@ STACK = np.arange(18, dtype=np.float32).reshape(3, 2, 3)
     [
         ("ids.txt", "\ufeff42.jpg\r\n\r\n9.jpg\r\nCOCO_val2014_000000000007.jpg"),
         ("ids.csv", "row,image_id\n0,42\n1,9\n2,7\n"),
+        ("ids.csv", ",image_id,Row\n0,7,2\n1,42,0\n2,9,1\n"),
+        ("ids.csv", "index,file_name\n3,7.jpg\n1,42.jpg\n2,9.jpg\n"),
+        ("ids.csv", ",image_id\n0,42\n5,9\n8,7\n"),
+        ("ids.json", '{"7": 2, "9": 1, "42": 0}'),
+        ("ids.json", '{"2": "7.jpg", "0": 42, "1": 9}'),
+        ("ids.json", '{"7": {"row": 2}, "9": {"row": 1}, "42": {"row": 0}}'),
+        ("ids.json", '{"image_id": {"0": 7, "1": 9, "2": 42}, "row": {"0": 2, "1": 1, "2": 0}}'),
+        ("ids.parquet", {"image_id": [7, 9, 42], "row": [2, 1, 0]}),
         ("ids.json", '[42, "9", 7]'),
         ("ids.npy", np.array([42, 9, 7])),
         ("ids.npy", np.array([b"42", b"9", b"7"])),
     ],
 )
 def test_a_list_names_the_rows_of_stacked_features_and_boxes(tmp_path, name, content):
-    text_file(tmp_path / name, content) if isinstance(content, str) else np.save(tmp_path / name, content)
+    if isinstance(content, dict):
+        pq.write_table(pa.table(content), tmp_path / name)
+    else:
+        text_file(tmp_path / name, content) if isinstance(content, str) else np.save(tmp_path / name, content)
     boxes = np.float32([[[0, 0, side, side]] * 2 for side in (0.25, 0.5, 1)])
     folder_of(tmp_path, {"f": STACK, "b": boxes})
     found = list(
@@ -262,6 +275,12 @@ def test_a_list_names_the_rows_of_stacked_features_and_boxes(tmp_path, name, con
         (None, r"one array of shape \[3, 2, 3\], and no ids.*data\.feature_ids"),
         ("7\n42\n", r"shape \[3, 2, 3\], but .*ids\.txt has 2 ids"),
         ("7\n42\n7\n", "Image 7 could be any of row 0, row 2"),
+        ('{"0": 1, "1": 2, "2": 0}', "can be read two ways"),
+        ("image_id,row,index\n7,0,1\n42,1,0\n9,2,2", "can be read two ways"),
+        ('{"7": 0, "42": 0, "9": 2}', "each row from 0 to 2 once"),
+        ('{"a": {"at": 1}, "b": {"at": 0}, "c": {"at": 2}}', "each row from 0 to 2 once"),
+        (",image_id\n2,7\n0,42\n1,9", "index is not in order"),
+        ('{"val": [7], "train": [42, 9]}', "not one list"),
     ],
 )
 def test_stacked_features_whose_ids_do_not_fit_are_refused(tmp_path, ids, message):
@@ -280,6 +299,13 @@ def test_each_chunk_of_a_compressed_stack_is_inflated_once(tmp_path, monkeypatch
     found = source.read([replace(IMAGES[0], id=str(number)) for number in range(10)], SILENT)
     assert {own.id: own.features.item() for own in found} == {str(number): number for number in range(10)}
     assert len(reads) == 3
+
+
+@pytest.mark.parametrize("counts", [["two", "two"], [np.nan, np.nan]])
+def test_counts_of_regions_that_are_not_numbers_are_refused(tmp_path, counts):
+    path = hdf5(tmp_path / "f.h5", features=STACK[:2], ids=[7, 42], num_boxes=counts)
+    with pytest.raises(InputError, match="num_boxes is not a number"):
+        list(open_features(path).read(IMAGES, SILENT))
 
 
 def test_a_repeated_row_counts_once(tmp_path):
