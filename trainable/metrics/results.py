@@ -42,7 +42,7 @@ def read_results(
         raise InputError(f"{path}: none of its images has a reference caption. Give other references.")
     scored = {name: texts for name, texts in captions.items() if name in referenced}
     copied = sum(texts[0].lower() in map(str.lower, referenced[n].captions) for n, texts in scored.items())
-    if copied >= _COPIED_SHARE * len(scored):
+    if copied > 1 and copied >= _COPIED_SHARE * len(scored):  # one may be chance
         progress.note(
             f"{path}: {copied:,} of {len(scored):,} results equal a reference word for word. If the field "
             f"{entries[0].roles.captions[0]} is the ground truth, name another: --result-fields caption=NAME."
