@@ -165,7 +165,7 @@ class EvaluationSet(Sources):
             return images
         find = image_finder(images)
         split = self._own.split or ("test" if self.is_test else "val")  # of a list that has several
-        names = [name for path in self._own.list for name in listed_names(path, split)]
+        names = [name for path in self._own.list for name in listed_names(path, split, self._own.fields)]
         found = {name: find(name) for name in names}
         if missing := [name for name, image in found.items() if image is None]:
             raise InputError(f"its list has images without captions: {some_of(missing)}.")
