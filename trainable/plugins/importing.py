@@ -11,17 +11,18 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import module_from_spec
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trainable.errors import InputError, PluginError
 from trainable.plugins.guards import refusing_patches, watch_files
 from trainable.plugins.isolation import keeping_globals
-from trainable.store import Store
-from trainable.workspace.folders import local_folder
 from trainable.workspace.paths import PLUGINS
 
+if TYPE_CHECKING:
+    from trainable.store import Store
+
 _PREFIX = "capsweep_plugin_"
-_stores: dict[str, Store] = {}  # by digest: where the sources are that this process may run
+_stores: dict[str, "Store"] = {}  # by digest: where the sources are that this process may run
 _folders: dict[Path, Path] = {}  # of each imported copy: the user's own folder
 
 
@@ -35,13 +36,15 @@ class Origin:
     code: str = ""  # its fingerprint, which counts in keys
 
 
-def allow(origin: Origin, store: Store) -> None:
+def allow(origin: Origin, store: "Store") -> None:
     """Nothing that is stored can run until this is called."""
     _stores[origin.source] = store
 
 
 def plugin_modules(origin: Origin) -> list[ModuleType]:
     """The plugin's file, or the modules that its package imports."""
+    from trainable.workspace.folders import local_folder  # it brings pyarrow, which listing metrics can spare
+
     root, path = _PREFIX + origin.source, Path(origin.path)
     entry = f"{root}.{path.name.removesuffix('.py')}"
     if root not in sys.modules:

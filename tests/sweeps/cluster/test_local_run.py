@@ -104,7 +104,7 @@ def test_a_local_run_stays_on_loopback_refuses_a_rival_and_survives_every_way_of
             assert driver.returncode == 128 + number, output
             assert output.endswith("Stopped. To resume: capsweep run sweep.yaml\n"), output
             assert all(
-                line.startswith(("sweep:", "epoch", "Stopped", "MLflow"))
+                line.startswith(("Images:", "Features:", "sweep:", "epoch", "Stopped", "MLflow"))
                 for line in output.splitlines()
                 if line
             ), output
