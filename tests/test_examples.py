@@ -1,5 +1,6 @@
 """The plugins in examples/. Tiny networks of the same architectures stand in for the pretrained ones."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -123,6 +124,15 @@ def test_the_image_text_score_reads_the_photographs_from_the_workspace():
     assert trial.ImageText.item() == pytest.approx(
         100 * (found.text_embeds * found.image_embeds).sum(1).mean().item(), abs=1e-3
     )
+
+    results = [
+        {"image_id": n, "caption": c[0]} for n, c in zip(stored["image_ids"], stored["captions"], strict=True)
+    ]
+    Path("results.json").write_text(json.dumps(results))
+    scored = capsweep.score(
+        "results.json", "captions.csv", metrics=["ImageText"], plugins="score.py", images="photographs"
+    )
+    assert scored.ImageText.item() == pytest.approx(trial.ImageText.item(), abs=1e-4)
 
     # Another photograph is scored again, and trains nothing.
     Image.new("RGB", (40, 30), "white").save(f"photographs/{stored['image_ids'][0]}.png")

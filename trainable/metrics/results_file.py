@@ -66,7 +66,9 @@ def score_file(
     outputs = Outputs([captions[image] for image in ids], language=spoken.code)
 
     if images is not None and any(available[name].needs_photographs for name in names):
-        files = dict(zip(ids, find_photographs(images, [known[image] for image in ids]), strict=True))
+        files = dict(
+            zip(ids, find_photographs(images.absolute(), [known[image] for image in ids]), strict=True)
+        )
         evaluation = replace(evaluation, photograph=lambda image: read_upright(files[image]))
         options = replace(options, photographs=digest_files(list(files.values()), progress))
 
