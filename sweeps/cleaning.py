@@ -83,11 +83,11 @@ def _referenced(store: Store, plans: Sequence[Plan]) -> set[str]:
             kept |= set(Inputs(**record.inputs).paths if record.inputs else ())
             if record.extractor and "identity" in record.extractor:
                 kept.add(paths.extracted_folder(record.extractor["identity"]))
-    models = {paths.model_folder(key) for keys in listed.values() for key in keys}
+    models = {key for keys in listed.values() for key in keys}
     kept |= {f"{paths.PLUGINS}/{each['origin']['source']}" for each in plugins}
-    for key in {key for keys in listed.values() for key in keys} if store.names(paths.FROZEN) else ():
+    for key in models if store.names(paths.FROZEN) else ():
         kept.add(store.read_json(paths.frozen_pointer_path(key)))
-    return kept | models | {f"{paths.TRIALS}/{key}" for key in listed}
+    return kept | set(map(paths.model_folder, models)) | {f"{paths.TRIALS}/{key}" for key in listed}
 
 
 def _folders(store: Store, parent: str, kept: set[str]) -> Iterator[tuple[str, str, int]]:

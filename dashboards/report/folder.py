@@ -5,9 +5,9 @@ from pathlib import Path
 
 from dashboards.report.exports import export
 from dashboards.table import Table
+from trainable.corpus.fields import as_list
 from trainable.errors import InputError
 from trainable.keys import key_of
-from trainable.preparation.data_config import as_list
 from trainable.workspace.cache import Stamps, recall, remember
 from trainable.workspace.provenance import code_digest
 

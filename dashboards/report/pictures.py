@@ -12,11 +12,10 @@ from PIL import Image
 from trainable.corpus.captions import CaptionedImage, read_captions
 from trainable.corpus.demo import draw_scene
 from trainable.corpus.features.photographs import find_photographs, photograph_size, read_pixels
-from trainable.corpus.fields import Fields
+from trainable.corpus.fields import Fields, as_list
 from trainable.corpus.image_folders import files_in
 from trainable.corpus.image_ids import image_id
 from trainable.errors import InputError
-from trainable.preparation.data_config import as_list
 
 _SIDE = 240
 

@@ -12,9 +12,9 @@ from search_spaces.file.data_axes import DataAxes, data_value, distinct, is_data
 from search_spaces.file.overrides import Assignments, apply_override, as_texts, parse_assignments
 from search_spaces.file.schema import DEFAULT_METRICS, PAPER_VALUES, Range, Resources, Sample, Sweep
 from search_spaces.file.yaml_file import MAX_BYTES, Place, read_yaml
-from trainable.corpus.fields import Fields
+from trainable.corpus.fields import Fields, as_list
 from trainable.errors import InputError, PluginError
-from trainable.preparation.data_config import DataConfig, Demo, EvaluationConfig, Splits, as_list
+from trainable.preparation.data_config import DataConfig, Demo, EvaluationConfig, Splits
 from trainable.registry.cells import checked, spelled
 from trainable.registry.reading import Plugins
 from trainable.registry.registry import BUILT_IN, METRIC_SETTINGS, Registry

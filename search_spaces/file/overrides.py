@@ -9,8 +9,9 @@ from typing import Any
 from search_spaces.file.data_axes import DataAxes, data_value, is_data
 from search_spaces.file.schema import Sweep
 from search_spaces.file.yaml_file import read_yaml
+from trainable.corpus.fields import as_list
 from trainable.errors import InputError
-from trainable.preparation.data_config import DataConfig, as_list
+from trainable.preparation.data_config import DataConfig
 from trainable.registry.cells import checked
 from trainable.registry.registry import BUILT_IN, Registry
 from trainable.settings.messages import suggestion

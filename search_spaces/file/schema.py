@@ -8,7 +8,8 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, ConfigDict, Field, PrivateAttr, ValidationInfo, model_validator
 
 from search_spaces.file.data_axes import is_data
-from trainable.preparation.data_config import DataConfig, Files, Section, as_list
+from trainable.corpus.fields import as_list
+from trainable.preparation.data_config import DataConfig, Files, Section
 from trainable.registry.reading import Plugins
 from trainable.settings.definitions import REPLICATE_AXES, Number
 

@@ -50,9 +50,8 @@ def _free_places() -> list[dict[str, Any]]:
 
 def _versions(model: Model) -> list[str | None]:
     """What must be equal on two machines for their tags to be stored as one model's."""
-    weights = (
-        digest_files(model_files.depccg_files()) if model.kind == "depccg" else None
-    )  # each node has its own
+    # Each node has its own copy of depccg's weights.
+    weights = digest_files(model_files.depccg_files()) if model.kind == "depccg" else None
     return [code_digest(), versions().get("stanza"), weights]
 
 

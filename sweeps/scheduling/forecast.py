@@ -7,7 +7,7 @@ from math import prod
 from statistics import mean
 from typing import Any
 
-from search_spaces.plan.planner import Planner
+from search_spaces.plan.planner import Planner, Values
 from search_spaces.plan.trials import Plan, Trial
 from trainable.errors import InputError
 from trainable.models.registry import DEFAULT_MODEL
@@ -31,7 +31,6 @@ _SHAPING = (
     "train.batch",
     "train.captions",
 )
-Values = tuple[tuple[str, Any], ...]
 
 
 @dataclass(frozen=True)

@@ -19,16 +19,11 @@ from pydantic import (
 from trainable.corpus.features.backbone import DEFAULT_BACKBONE, MAX_GRID_SIDE
 from trainable.corpus.features.channels import Channels
 from trainable.corpus.features.size_order import SizeOrder
-from trainable.corpus.fields import Fields
+from trainable.corpus.fields import Fields, Names, as_list
 from trainable.metrics.inputs import MetricOptions
 from trainable.registry.cells import checked
 from trainable.settings.definitions import Number
 from trainable.text.language import language_code
-
-
-def as_list(value: Any) -> Any:
-    """A single value stands for a list of one."""
-    return value if isinstance(value, list | tuple) else [value]
 
 
 def _located(path: Path, info: ValidationInfo) -> Path:
@@ -42,7 +37,6 @@ def _name_or_folder(name: str, info: ValidationInfo) -> str:
 
 Located = Annotated[Path, AfterValidator(_located)]
 Files = Annotated[tuple[Located, ...], BeforeValidator(as_list)]
-Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 LanguageCode = Annotated[str, AfterValidator(language_code)]
 HubModel = Annotated[str, AfterValidator(_name_or_folder)]
 

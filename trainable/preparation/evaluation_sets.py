@@ -118,7 +118,7 @@ class EvaluationSet(Sources):
                 f"it has no images or features of its own, and these have the ids of other files of data: "
                 f"{some_of(strangers)}. Name the set's own under images or features."
             )
-        assert self.outputs_name
+        _ = self.outputs_name  # working it out raises if the captions or features cannot be used
         if not self.backbone:
             own = trained = self._feature_shapes()[0][1]
             with suppress(InputError):  # that is no fault of the set

@@ -54,9 +54,8 @@ class Preparer:
         tags = settings.tag_set and self._sources.tags_identity(settings.tag_set)
         limits = [settings.text_max_words, settings.text_truncate]
         text = f"{TEXT}/{key_of(self._vocabulary_key(settings), settings.planning, tags, limits)}"
-        encoded = (
-            keys if self._registry.models[settings.model].ranks else ["train"]
-        )  # it ranks the references
+        # A ranker also reads the references of the splits that it is scored on.
+        encoded = keys if self._registry.models[settings.model].ranks else ["train"]
         return Inputs(
             features=self._features_path,
             layout=f"{text}/layout.json",
